@@ -1,0 +1,32 @@
+"""Train, evaluate and sample language models with JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lmjax.api import Model, load, train
+    from lmjax.config.schema import ModelConfig, OptimizerConfig
+    from lmjax.interface import UserError
+    from lmjax.text.tokenizer_files import load_tokenizer, train_tokenizer
+
+__version__ = "0.1.0"
+__all__ = ["Model", "ModelConfig", "OptimizerConfig", "UserError", "load", "load_tokenizer", "train", "train_tokenizer"]
+
+# Resolved on first use, so that importing lmjax does not import JAX.
+_HOMES = {
+    "api": ("Model", "load", "train"),
+    "config.schema": ("ModelConfig", "OptimizerConfig"),
+    "interface": ("UserError",),
+    "text.tokenizer_files": ("load_tokenizer", "train_tokenizer"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"lmjax.{module}"), name)
+    raise AttributeError(f"module 'lmjax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from lmjax.cli.main import main
+
+main()

@@ -1,0 +1,181 @@
+"""The public entry points. Each command is a thin call of one of these, with the same words."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path, PurePath
+from typing import Any, overload
+
+from lmjax.config.plugins import Plugin, supply_parts
+from lmjax.config.schema import Holdout, Precision
+from lmjax.config.settings import checked, flatten, gather
+from lmjax.data.boundaries import Boundaries
+from lmjax.data.holdout import split
+from lmjax.decoding.filters import Filters
+from lmjax.decoding.generation import Candidate, Decoder, Generation
+from lmjax.evaluation.perplexity import Evaluation, evaluate
+from lmjax.evaluation.sentences import Score, score_sentences
+from lmjax.interface import UserError
+from lmjax.models.gpt import count_params, param_shapes
+from lmjax.models.stepper import GptStepper
+from lmjax.parallel.devices import prepare_process
+from lmjax.runs.checkpoints import choose_checkpoint, split_name
+from lmjax.runs.folder import Run, configure
+from lmjax.runs.metrics import Row, read_metrics
+from lmjax.text.reading import Paths, normalize, read_documents
+from lmjax.text.sources import public_name
+from lmjax.text.tokenizer_files import load_tokenizer
+from lmjax.training.scoring import gpt_scorer
+
+MAX_BEAMS = 4096
+
+
+def _require(name: str, value: float, low: float, high: float = math.inf) -> None:
+    if not low <= value <= high:
+        wanted = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise UserError(f"--{name} must be {wanted}, not {value}.")
+
+
+def _texts(texts: str | Sequence[str]) -> list[str]:
+    return [normalize(text) for text in ([texts] if isinstance(texts, str) else texts)]
+
+
+class Model:
+    """One checkpoint of a run, ready to use. `load` and `train` make one."""
+
+    def __init__(self, name: str, plugin: Plugin | Sequence[Plugin], precision: Precision) -> None:
+        prepare_process()
+        folder, which = split_name(name)
+        self.run = Run.open(folder)
+        self.checkpoint = choose_checkpoint(folder, which)
+        self.tokenizer = load_tokenizer(folder)
+        self.config = configure(
+            self.run.settings | supply_parts(self.run.model_settings, plugin), self.tokenizer, precision
+        )
+        self.params = self.checkpoint.restore("weights", param_shapes(self.config.model))
+        self.boundaries = Boundaries.of(self.tokenizer, self.run.running_text)
+        self.scorer = gpt_scorer(self.config.model, self.params, self.boundaries.edge)
+        self.stepper = GptStepper(self.params, self.config.model)
+        self._decoder = Decoder(self.stepper, self.tokenizer, self.boundaries)
+
+    def __repr__(self) -> str:
+        return f"<lmjax.Model {self.run.path}@{self.checkpoint.step}, {self.parameters:,} parameters>"
+
+    @property
+    def parameters(self) -> int:
+        return count_params(self.params)
+
+    def metrics(self) -> list[Row]:
+        """The rows of the run's `metrics.jsonl`."""
+        return read_metrics(self.run.path)
+
+    def eval(
+        self,
+        data: Paths,
+        *,
+        stride: int | None = None,
+        holdout: Holdout | None = None,
+        encoding: str = "utf-8",
+        text_field: str = "text",
+    ) -> Evaluation:
+        """Perplexity on the files named or, with `holdout`, on the part of them that training holds out."""
+        documents = read_documents(data, encoding, text_field)
+        if holdout and not (documents := split(documents, checked("holdout", holdout))[1]):
+            raise UserError("The text is too short to hold any out. Leave out --holdout.")
+        return evaluate(self.scorer, self.tokenizer, documents, stride)
+
+    @overload
+    def score(self, text: str, *, end: bool = True, per_token: bool = False) -> Score: ...  # type: ignore[overload-overlap]
+    @overload
+    def score(self, text: Sequence[str], *, end: bool = True, per_token: bool = False) -> list[Score]: ...
+    def score(self, text: str | Sequence[str], *, end: bool = True, per_token: bool = False) -> Score | list[Score]:
+        """The log-probability of a sentence, or of each in a list: after the start token, through the end token."""
+        end_id = self.boundaries.edge if end else None
+        scores = score_sentences(self.scorer, self.tokenizer, _texts(text), end_id, per_token)
+        return scores[0] if isinstance(text, str) else scores
+
+    def predict(self, text: str, *, top: int = 10) -> list[Candidate]:
+        """The likeliest tokens after `text`."""
+        _require("top", top, 1)
+        if "[MASK]" in text:
+            raise UserError("A GPT cannot fill [MASK]: it predicts only what comes next. Give the text before the gap.")
+        return self._decoder.predict(normalize(text), top)
+
+    def generate(
+        self,
+        prompt: str | Sequence[str] = "",
+        *,
+        max_new_tokens: int = 200,
+        temperature: float = 1.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        min_p: float = 0.0,
+        repetition_penalty: float = 1.0,
+        beams: int = 1,
+        length_penalty: float = 1.0,
+        samples: int = 1,
+        seed: int | None = None,
+        on_text: Callable[[str], object] | None = None,
+    ) -> list[Generation]:
+        """`samples` continuations of each prompt in turn: random draws or, with `beams`, the n best.
+
+        `on_text` is called with each new piece of a single sample as it is made.
+        """
+        filters = Filters(temperature, top_k, top_p, min_p, repetition_penalty).checked()
+        _require("max-new-tokens", max_new_tokens, 1, 2**30)
+        _require("beams", beams, 1, MAX_BEAMS)
+        _require("length-penalty", length_penalty, -4, 4)
+        _require("samples", samples, 1, beams if beams > 1 else math.inf)
+        _require("seed", seed or 0, 0)
+        prompts = _texts(prompt)
+        if on_text and (beams > 1 or len(prompts) * samples > 1):
+            raise UserError("on_text streams one sample of one prompt, without beams.")
+        if beams == 1:
+            repeated = [each for each in prompts for _ in range(samples)]
+            return list(self._decoder.sample(repeated, filters, max_new_tokens, seed, on_text))
+        if filters not in (Filters(), Filters(temperature=0.0)):
+            raise UserError("--beams searches the model's own probabilities. Leave out the temperature and filters.")
+        return list(self._decoder.search(prompts, beams, length_penalty, max_new_tokens, samples))
+
+
+def load(
+    model: str | os.PathLike[str], *, plugin: Plugin | Sequence[Plugin] = (), precision: Precision = "float32"
+) -> Model:
+    """Open `RUN` at its best checkpoint, `RUN@latest` or `RUN@STEP`. A run's plug-ins must be named in `plugin`."""
+    return Model(os.fspath(model), plugin, checked("precision", precision))
+
+
+def _default_out(data: Sequence[str]) -> Path:
+    if not data:
+        return Path("runs", "demo")
+    named = PurePath(os.path.abspath(public_name(data[0])))  # noqa: PTH100 (a link keeps its own name)
+    stems = [part.lstrip(".").partition(".")[0] for part in named.parts if not re.search(r"[*?\[/\\]", part)]
+    return Path("runs", stems[-1] if stems and stems[-1] else "run")
+
+
+def train(
+    data: Paths = (),
+    out: str | os.PathLike[str] | None = None,
+    *,
+    preset: str | None = None,
+    config: str | os.PathLike[str] | None = None,
+    plugin: Plugin | Sequence[Plugin] = (),
+    quiet: bool = False,
+    **settings: Any,
+) -> Model:
+    """Train a GPT in the run folder `out`, or resume it, and return its best checkpoint.
+
+    `settings` are the flags of `lmjax train`, such as `steps=500, model={"layers": 2}`.
+    """
+    # Imported here, so that loading a model does not wait for Optax.
+    from lmjax.training.loop import run_job
+    from lmjax.training.progress import Reporter
+    from lmjax.training.setup import prepare_job
+
+    asked = gather(preset, config, {"data": None if data == () else data, **settings})
+    prepare_process()
+    folder = Path(out).expanduser() if out else _default_out(asked.get("data", ()))
+    job = prepare_job(folder, asked, plugin)
+    run_job(job, Reporter(quiet))
+    return load(folder, plugin=[part for part in flatten(job.config).values() if callable(part)])

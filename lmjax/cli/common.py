@@ -1,0 +1,78 @@
+"""What the commands share: parsing, and printing results."""
+
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import tyro
+
+from lmjax.interface import UserError
+
+
+def option(help: str, metavar: str | None = None) -> Any:
+    return tyro.conf.arg(help=help, metavar=metavar)
+
+
+MODEL_HELP = "A run folder (its best checkpoint), RUN@latest or RUN@STEP."
+ModelName = Annotated[str, tyro.conf.Positional, option(MODEL_HELP, "MODEL")]
+Plugins = Annotated[tuple[str, ...], option("Modules or .py files that hold the run's own parts.", "MODULE ...")]
+Json = Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Print JSON.")]
+Encoding = Annotated[str, option("Text encoding of the files.")]
+TextField = Annotated[str, option("The field of a JSONL record that holds its text.")]
+Data = Annotated[tuple[str, ...], option("Files, folders, globs or URLs.", "PATH ...")]
+LIST_FLAGS = ("--data", "--valid", "--plugin", "--prompt")
+
+# All of C0 and C1 but tab and newline: a model can emit any byte, and these would drive the terminal.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def _join_repeats(arguments: list[str]) -> list[str]:
+    """Read `--data a --data b` as `--data a b`; the parser would keep only the last."""
+    groups: list[list[str]] = [[]]
+    current = groups[0]
+    for argument in arguments:
+        flag, equals, value = argument.partition("=")
+        earlier = next((group for group in groups[1:] if group[0].partition("=")[0] == flag in LIST_FLAGS), None)
+        if earlier:
+            earlier[:1] = earlier[0].split("=", 1)
+            current = earlier
+            current += [value] if equals else []
+        elif argument.startswith("--"):
+            groups.append(current := [argument])
+        else:
+            current.append(argument)
+    return [argument for group in groups for argument in group]
+
+
+def parse(command: Callable[..., Any], name: str, arguments: list[str]) -> Any:
+    return tyro.cli(command, prog=f"lmjax {name}", args=_join_repeats(arguments), config=(tyro.conf.DisallowNone,))
+
+
+def argument_text(argument: str) -> str:
+    """Arguments are UTF-8 whatever the locale says."""
+    try:
+        return os.fsencode(argument).decode()
+    except UnicodeError as error:
+        raise UserError(f"The argument {argument!r} is not UTF-8 text. Set the terminal to UTF-8.") from error
+
+
+def visible(text: str) -> str:
+    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def print_json(record: Any) -> None:
+    print(json.dumps(record, ensure_ascii=False, default=_fields))
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    return {name: value for name, value in fields.items() if (name, value) != ("per_token", None)}
+
+
+def print_fields(fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        shown = "too large" if value is None else f"{value:.7g}" if isinstance(value, float) else value
+        print(f"{name.replace('_', ' '):<18}{shown}")

@@ -1,0 +1,43 @@
+"""lmjax eval"""
+
+import logging
+from typing import Annotated
+
+import lmjax
+from lmjax.cli.common import (
+    Data,
+    Encoding,
+    Json,
+    ModelName,
+    Plugins,
+    TextField,
+    option,
+    parse,
+    print_fields,
+    print_json,
+)
+from lmjax.config.schema import Holdout, Precision
+
+
+def command(
+    model: ModelName,
+    data: Data,
+    stride: Annotated[int | None, option("Tokens between windows. Default: half the window.")] = None,
+    holdout: Annotated[Holdout | None, option("Score only the part that lmjax train holds out this way.")] = None,
+    precision: Precision = "float32",
+    encoding: Encoding = "utf-8",
+    text_field: TextField = "text",
+    plugin: Plugins = (),
+    json: Json = False,
+) -> None:
+    """Perplexity of a model on a text, by a sliding window that scores every token once."""
+    loaded = lmjax.load(model, plugin=plugin, precision=precision)
+    result = loaded.eval(data, stride=stride, holdout=holdout, encoding=encoding, text_field=text_field)
+    if result.oov:
+        note = "%d unknown words were scored as <unk>, not spelled out: compare only with models of this vocabulary."
+        logging.getLogger(__name__).warning(note, result.oov)
+    (print_json if json else print_fields)(vars(result))
+
+
+def run(arguments: list[str]) -> None:
+    parse(command, "eval", arguments)

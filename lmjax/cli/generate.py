@@ -1,0 +1,59 @@
+"""lmjax generate"""
+
+from typing import Annotated
+
+import lmjax
+from lmjax.cli.common import Json, ModelName, Plugins, argument_text, option, parse, print_json, visible
+from lmjax.config.schema import Precision
+
+SEPARATOR = "-" * 40
+
+
+def command(
+    model: ModelName,
+    prompt: Annotated[tuple[str, ...], option("Text to continue; several are decoded together.", "TEXT ...")] = ("",),
+    max_new_tokens: int = 200,
+    temperature: Annotated[float, option("Lower is safer; 0 is greedy.")] = 1.0,
+    top_k: Annotated[int, option("Keep the K likeliest tokens; 0 is off.")] = 0,
+    top_p: Annotated[float, option("Keep the fewest tokens that hold this much probability.")] = 1.0,
+    min_p: Annotated[float, option("Keep tokens at least this share as likely as the best.")] = 0.0,
+    repetition_penalty: Annotated[float, option("Above 1, tokens already seen become less likely.")] = 1.0,
+    beams: Annotated[int, option("Above 1, beam search instead of sampling.")] = 1,
+    length_penalty: Annotated[float, option("Beams rank by log-probability / length ** this.")] = 1.0,
+    samples: Annotated[int, option("Results for each prompt: draws, or the n best beams.")] = 1,
+    seed: Annotated[int | None, option("Default: a new one each time.")] = None,
+    precision: Precision = "float32",
+    plugin: Plugins = (),
+    json: Json = False,
+) -> None:
+    """Continue a prompt. A single sample appears as it is made."""
+    prompts = [argument_text(each) for each in prompt] or [""]
+    unshown = [prompts[0]]
+
+    def show(piece: str) -> None:
+        print(visible((unshown.pop() if unshown else "") + piece), end="", flush=True)
+
+    streaming = not json and beams == 1 and len(prompts) * samples == 1
+    results = lmjax.load(model, plugin=plugin, precision=precision).generate(
+        prompts,
+        max_new_tokens=max_new_tokens,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        min_p=min_p,
+        repetition_penalty=repetition_penalty,
+        beams=beams,
+        length_penalty=length_penalty,
+        samples=samples,
+        seed=seed,
+        on_text=show if streaming else None,
+    )
+    if json:
+        for result in results:
+            print_json(result)
+    else:
+        print("" if streaming else f"\n{SEPARATOR}\n".join(visible(each.prompt + each.text) for each in results))
+
+
+def run(arguments: list[str]) -> None:
+    parse(command, "generate", arguments)

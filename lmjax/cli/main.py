@@ -1,0 +1,69 @@
+"""Picks the command, and turns mistakes into messages. Only the chosen command's module is imported."""
+
+import gc
+import importlib
+import io
+import logging
+import os
+import sys
+from typing import NoReturn
+
+from lmjax import __version__
+from lmjax.interface import UserError, suggestion
+
+COMMANDS = {
+    "train": "Train a GPT on your text, or resume a run",
+    "eval": "Perplexity of a model on a text",
+    "score": "Log-probability of each line",
+    "predict": "The likeliest next tokens",
+    "generate": "Continue a prompt, by sampling or beam search",
+    "tokenizer": "Train a tokenizer, or encode and decode with one",
+}
+USAGE = "\n".join(
+    [
+        "usage: lmjax COMMAND [OPTIONS]\n\nTrain, evaluate and sample language models.\n\ncommands:",
+        *(f"  {name:<11}{summary}" for name, summary in COMMANDS.items()),
+        "\nlmjax COMMAND --help lists a command's options; lmjax --version prints the version.",
+    ]
+)
+
+
+def dispatch(arguments: list[str]) -> None:
+    name = arguments[0] if arguments else "--help"
+    if name in ("-h", "--help", "--version"):
+        print(f"lmjax {__version__}" if name == "--version" else USAGE)
+    elif name in COMMANDS:
+        importlib.import_module(f"lmjax.cli.{name}").run(arguments[1:])
+    else:
+        raise UserError(f"Unknown command {name}. {suggestion(name, COMMANDS)}")
+
+
+def _fail(message: object) -> NoReturn:
+    print(f"lmjax: {message}", file=sys.stderr)
+    sys.exit(2)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    notes = logging.getLogger("lmjax")
+    notes.addHandler(logging.StreamHandler())
+    notes.setLevel(logging.INFO)
+    notes.propagate = False
+    # Importing JAX makes many objects and no garbage; collecting among them is a fifth of start-up.
+    gc.set_threshold(200_000)
+    try:
+        dispatch(sys.argv[1:])
+        sys.stdout.flush()
+    except UserError as error:
+        _fail(error)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries the flush again at exit
+        if isinstance(error, BrokenPipeError):
+            sys.exit(141)
+        _fail(error)
+    finally:
+        gc.freeze()  # spares the collection at exit

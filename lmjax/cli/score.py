@@ -1,0 +1,41 @@
+"""lmjax score"""
+
+from typing import Annotated
+
+import tyro
+
+import lmjax
+from lmjax.cli.common import Encoding, Json, ModelName, Plugins, TextField, option, parse, print_json, visible
+from lmjax.config.schema import Precision
+
+LINES_AT_ONCE = 50_000
+
+
+def command(
+    model: ModelName,
+    file: Annotated[str, tyro.conf.Positional, option("One sentence a line; - is standard input.", "FILE")] = "-",
+    end: Annotated[bool, option("Score the end token too.")] = True,
+    per_token: Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Show each token's surprisal in bits.")] = False,
+    precision: Precision = "float32",
+    encoding: Encoding = "utf-8",
+    text_field: TextField = "text",
+    plugin: Plugins = (),
+    json: Json = False,
+) -> None:
+    """Print each line's log-probability in nats, its number of tokens, and the line."""
+    from lmjax.text.reading import read_lines
+
+    loaded = lmjax.load(model, plugin=plugin, precision=precision)
+    lines = read_lines(file, encoding, text_field)
+    for first in range(0, len(lines), LINES_AT_ONCE):
+        for score in loaded.score(lines[first : first + LINES_AT_ONCE], end=end, per_token=per_token):
+            if json:
+                print_json(score)
+                continue
+            print(f"{score.logprob:.4f}\t{score.tokens}\t{visible(score.text)}")
+            for part in score.per_token or ():
+                print(f"  {part.surprisal:8.3f} bits  {part.token!r}")
+
+
+def run(arguments: list[str]) -> None:
+    parse(command, "score", arguments)

@@ -1,0 +1,80 @@
+"""lmjax tokenizer train | encode | decode"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+import lmjax
+from lmjax.cli.common import (
+    Data,
+    Encoding,
+    Json,
+    TextField,
+    argument_text,
+    option,
+    parse,
+    print_fields,
+    print_json,
+    visible,
+)
+from lmjax.interface import UserError, suggestion
+
+TokenizerFile = Annotated[str, tyro.conf.Positional, option("A tokenizer file or a run folder.", "TOKENIZER")]
+
+
+def train(
+    data: Data,
+    out: Annotated[str, option("The new file to write.", "FILE")],
+    tokenizer: Annotated[str, option("char, byte, word, bpe or unigram.", "KIND")] = "bpe",
+    vocab_size: Annotated[int | None, option("Most tokens in the vocabulary. Default: by kind.")] = None,
+    encoding: Encoding = "utf-8",
+    text_field: TextField = "text",
+    json: Json = False,
+) -> None:
+    """Train a tokenizer, for lmjax train --tokenizer FILE."""
+    if Path(out).exists():
+        raise UserError(f"--out {out} already exists. Remove it, or choose a new name.")
+    trained = lmjax.train_tokenizer(data, tokenizer, vocab_size, encoding=encoding, text_field=text_field)
+    trained.save(out)
+    (print_json if json else print_fields)({"file": out, "kind": trained.kind, "vocab_size": trained.vocab_size})
+
+
+def encode(
+    tokenizer: TokenizerFile,
+    text: Annotated[str, tyro.conf.Positional, option("What to encode.", "TEXT")],
+    json: Json = False,
+) -> None:
+    """Show a text's ids and tokens."""
+    from lmjax.text.reading import normalize
+
+    loaded = lmjax.load_tokenizer(tokenizer)
+    ids = loaded.encode(normalize(argument_text(text))).tolist()
+    if json:
+        print_json({"ids": ids, "tokens": list(map(loaded.token_name, ids))})
+    else:
+        print("\n".join(f"{token}\t{loaded.token_name(token)!r}" for token in ids))
+
+
+def decode(tokenizer: TokenizerFile, ids: tyro.conf.Positional[tuple[int, ...]], json: Json = False) -> None:
+    """Show the text of some ids."""
+    text = lmjax.load_tokenizer(tokenizer).decode(ids)
+    if json:
+        print_json({"text": text})
+    else:
+        print(visible(text))
+
+
+ACTIONS: dict[str, Callable[..., None]] = {"train": train, "encode": encode, "decode": decode}
+
+
+def run(arguments: list[str]) -> None:
+    name = arguments[0] if arguments else "--help"
+    if name in ("-h", "--help"):
+        print("usage: lmjax tokenizer ACTION [OPTIONS]\n\nactions:")
+        print("\n".join(f"  {name:<8}{action.__doc__}" for name, action in ACTIONS.items()))
+    elif name in ACTIONS:
+        parse(ACTIONS[name], f"tokenizer {name}", arguments[1:])
+    else:
+        raise UserError(f"Unknown action {name} for lmjax tokenizer. {suggestion(name, ACTIONS)}")

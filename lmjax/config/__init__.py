@@ -1,0 +1,1 @@
+"""Settings, presets and plug-in names. Imports no JAX."""

@@ -1,0 +1,116 @@
+"""Every setting of a training run. `None` means that lmjax chooses."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from lmjax.interface import UserError
+
+Part: TypeAlias = str | Callable[..., Any]  # a built-in name, "package.module:Name", or the class or function
+Precision: TypeAlias = Literal["float32", "bfloat16"]
+Holdout: TypeAlias = Literal["spread", "tail"]
+
+
+def setting(default: Any, help: str, *, low: float = 0, high: float = math.inf, may_change: bool = False) -> Any:
+    """A field with its help, its range, and whether a resumed run may change it."""
+    return dataclasses.field(default=default, metadata={"help": help, "range": (low, high), "may_change": may_change})
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The transformer. Sizes not given follow from the data and the hardware."""
+
+    layers: int = setting(4, "Number of blocks.", low=1)
+    width: int = setting(128, "Features in the residual stream.", low=1)
+    heads: int = setting(4, "Query heads; must divide the width.", low=1)
+    kv_heads: int | None = setting(None, "Key and value heads, for grouped-query attention. Default: heads.", low=1)
+    context: int = setting(128, "Tokens the model reads at once.", low=2)
+    mlp_width: int | None = setting(None, "Hidden features of the MLP. Default: 4 x width, 8/3 for swiglu.", low=1)
+    attention: Part = setting("auto", "auto, reference, blocked, cudnn, or module:Name.")
+    window: int | None = setting(None, "Sliding-window attention over this many tokens. Default: all.", low=1)
+    positions: Part = setting("rotary", "rotary, learned, sinusoidal, alibi, none, or module:Name.")
+    rotary_base: float = setting(10_000.0, "Base of the rotary wavelengths.", low=1)
+    mlp: Part = setting("relu2", "relu2, gelu, gelu-tanh, swiglu, or module:Name.")
+    norm: Literal["rms", "layer"] = setting("rms", "RMSNorm or LayerNorm.")
+    norm_position: Literal["pre", "post"] = setting("pre", "Normalise each branch's input, or the sum after it.")
+    qk_norm: bool = setting(True, "RMS-normalise each head's queries and keys.")
+    bias: bool = setting(False, "Add biases to linear layers and LayerNorm.")
+    tied_head: bool = setting(False, "Use the token embedding as the output layer.")
+    logit_cap: float | None = setting(None, "Soft-cap logits at this size with tanh. Default: no cap.", low=1e-3)
+    token_shift: int = setting(0, "Mix this many earlier positions into each branch's input.", high=16)
+    ngram_order: int = setting(1, "Add hashed embeddings of the last 2 to this many tokens; 1 is off.", low=1, high=16)
+    ngram_rows: int = setting(4096, "Rows in the hashed n-gram table.", low=1)
+    dropout: float = setting(0.0, "Share of the embedding's and each branch's output dropped in training.", high=0.99)
+    weight_init: Literal["fan-in", "gpt2"] = setting("fan-in", "Fan-in with zero output layers, or GPT-2's 0.02.")
+    remat: bool = setting(False, "Recompute each block in the backward pass, to save memory.", may_change=True)
+    scan_layers: bool = setting(False, "Compile one block and loop over it. Default: above 12 layers.")
+
+    # Filled in from the tokenizer and the hardware; not settings.
+    vocab_size: int = 0
+    precision: Precision = "float32"
+
+    @property
+    def head_width(self) -> int:
+        return self.width // self.heads
+
+    def __post_init__(self) -> None:
+        if self.width % self.heads:
+            raise UserError(f"--model.heads {self.heads} must divide --model.width {self.width}.")
+        if self.heads % (self.kv_heads or self.heads):
+            raise UserError(f"--model.kv-heads {self.kv_heads} must divide --model.heads {self.heads}.")
+        if self.positions == "rotary" and self.head_width % 2:
+            raise UserError(f"Rotary positions need an even --model.width / --model.heads, not {self.head_width}.")
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    """The optimizer and its schedule."""
+
+    name: Part = setting("muon", "muon, adamw, sgd, or module:Name.")
+    learning_rate: float = setting(0.02, "Peak rate. Default: chosen for the optimizer and the model.")
+    adam_rate_factor: float = setting(1.0, "With muon: AdamW's rate on embeddings, head and gains, over the peak rate.")
+    weight_decay: float = setting(0.0, "Decoupled decay of matrices, multiplied by the rate.")
+    momentum: float = setting(0.9, "Momentum of Muon and SGD; AdamW's beta 1.", high=0.9999)
+    beta2: float = setting(0.95, "AdamW's beta 2.", high=0.999999)
+    clip: float = setting(1.0, "Largest global gradient norm; 0 is off.")
+    schedule: Literal["wsd", "cosine"] = setting("wsd", "Warm-up/stable/decay, or cosine after the warm-up.")
+    warmup: float = setting(0.02, "Share of the steps spent warming up.", high=1)
+    decay: float = setting(0.7, "With wsd: share of the steps spent in linear decay.", high=1)
+    final_rate: float = setting(0.0, "Where the schedule ends, as a share of the peak rate.", high=1)
+    average: float = setting(
+        0.0, "Decay of a moving average of the weights, used in evaluation; 0 is off.", high=0.99999
+    )
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    # The data is compared by content when resuming, so how it is named may change.
+    data: tuple[str, ...] = setting((), "Files, folders, globs or URLs. Default: the demo text.", may_change=True)
+    valid: tuple[str, ...] = setting((), "Validation text. Default: a tenth of the data.", may_change=True)
+    holdout: Holdout = setting("spread", "Hold out evenly spaced parts, or the last tenth.", may_change=True)
+    encoding: str = setting("utf-8", "Text encoding of the files.", may_change=True)
+    text_field: str = setting("text", "The field of a JSONL record that holds its text.", may_change=True)
+    tokenizer: str = setting("char", "char, byte, word, bpe, unigram, or a tokenizer file. Default: by data size.")
+    vocab_size: int | None = setting(None, "Most tokens in the vocabulary. Default: by tokenizer.", low=3)
+    init: str | None = setting(None, "Start from this run's weights, model and tokenizer.")
+    steps: int = setting(1000, "Optimizer steps. Default: by data size and hardware.", low=1, high=2**31 - 1)
+    minutes: float | None = setting(None, "Train for about this long, instead of --steps.", low=1e-3)
+    seed: int = setting(0, "Seed of the weights, the data order and dropout.", high=2**32 - 1)
+    batch: int = setting(32, "Rows of `context` tokens in one optimizer step.", low=1)
+    accumulate: int = setting(1, "Split each batch into this many parts, to save memory.", low=1, may_change=True)
+    objective: Part = setting("causal", "causal, or module:Name.")
+    precision: Precision | None = setting(None, "Operands of matrix products. Default: by hardware.", may_change=True)
+    eval_every: int = setting(250, "Steps between evaluations, each saved. Default: by cost.", low=1, may_change=True)
+    keep: int = setting(1, "Latest checkpoints to keep, beside the best.", low=1, may_change=True)
+    model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
+    optimizer: OptimizerConfig = dataclasses.field(default_factory=OptimizerConfig)
+
+    def __post_init__(self) -> None:
+        if self.batch % self.accumulate:
+            raise UserError(f"--accumulate {self.accumulate} must divide --batch {self.batch}.")
+
+    @property
+    def tokens_per_step(self) -> int:
+        return self.batch * self.model.context

@@ -1,0 +1,126 @@
+"""Settings as flat dictionaries, such as {"model.layers": 4}: checked, layered, and turned into a config."""
+
+import dataclasses
+import math
+import numbers
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, get_args, get_origin
+
+from lmjax.config.presets import PRESETS
+from lmjax.config.schema import Part, TrainConfig
+from lmjax.interface import UserError, suggestion
+
+Settings: TypeAlias = dict[str, Any]
+
+GROUPS: dict[str, Any] = {f.name: f.type for f in dataclasses.fields(TrainConfig) if dataclasses.is_dataclass(f.type)}
+FIELDS: dict[str, dataclasses.Field[Any]] = {
+    prefix + field.name: field
+    for prefix, group in [("", TrainConfig), *((f"{name}.", group) for name, group in GROUPS.items())]
+    for field in dataclasses.fields(group)
+    if field.metadata
+}
+PARTS = [key for key, field in FIELDS.items() if field.type == Part]
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def value_type(key: str) -> Any:
+    """A setting's type, less `None`."""
+    annotation = FIELDS[key].type
+    return get_args(annotation)[0] if type(None) in get_args(annotation) else annotation
+
+
+def as_paths(value: Any) -> tuple[str, ...]:
+    return tuple(map(os.fspath, [value] if isinstance(value, str | os.PathLike) else value))
+
+
+def checked(key: str, value: Any) -> Any:
+    """The value in its setting's type."""
+    if key not in FIELDS:
+        raise UserError(f"Unknown setting {key}. {suggestion(key, FIELDS)}")
+    kind = value_type(key)
+    if get_origin(kind) is Literal:
+        if value in get_args(kind):
+            return value
+        wanted = " or ".join(get_args(kind))
+    elif kind in (int, float):
+        low, high = FIELDS[key].metadata["range"]
+        is_number = isinstance(value, numbers.Integral if kind is int else numbers.Real) and not isinstance(value, bool)
+        if is_number and math.isfinite(value) and low <= value <= high:
+            return kind(value)
+        wanted = "a whole number" if kind is int else "a number"
+        wanted += f" of at least {low}" if high == math.inf else f" from {low} to {high}"
+    elif kind is bool:
+        if isinstance(value, bool):
+            return value
+        wanted = "true or false"
+    else:
+        try:
+            if get_origin(kind) is tuple:
+                return as_paths(value)
+            return value if kind == Part and callable(value) else os.fspath(value)
+        except TypeError:
+            wanted = "a name or a path"
+    raise UserError(f"{flag(key)} must be {wanted}, not {value!r}.")
+
+
+def _leaves(nested: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if dataclasses.is_dataclass(nested):
+        nested = {f.name: getattr(nested, f.name) for f in dataclasses.fields(nested) if f.metadata or f.name in GROUPS}
+    for name, value in nested.items():
+        key = prefix + name.replace("-", "_")
+        if isinstance(value, (Mapping, *GROUPS.values())):
+            yield from _leaves(value, f"{key}.")
+        elif value is not None:
+            yield key, value
+
+
+def flatten(nested: Any) -> Settings:
+    """Checked settings from nested dictionaries or config objects, leaving out those that are `None`."""
+    return {key: checked(key, value) for key, value in _leaves(nested)}
+
+
+def group(settings: Settings, name: str) -> dict[str, Any]:
+    return {key.partition(".")[2]: value for key, value in settings.items() if key.startswith(f"{name}.")}
+
+
+def to_config(settings: Settings) -> TrainConfig:
+    top = {key: value for key, value in settings.items() if "." not in key}
+    return TrainConfig(**top, **{name: kind(**group(settings, name)) for name, kind in GROUPS.items()})
+
+
+def _override(below: Settings, above: Settings) -> Settings:
+    """`above` wins, and removes what only made sense beside the values it replaces."""
+    stale = set()
+    if above.keys() & {"steps", "minutes"}:
+        stale |= {"steps", "minutes"}
+    if "optimizer.name" in above and above["optimizer.name"] != below.get("optimizer.name"):
+        stale |= {"optimizer.learning_rate"} if "optimizer.name" in below else set()
+    return {key: value for key, value in below.items() if key not in stale} | above
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read the TOML config {path}: {error}.") from error
+
+
+def gather(preset: str | None, file: str | os.PathLike[str] | None, given: Mapping[str, Any]) -> Settings:
+    """What the user asked for: the preset, under the config file, under the flags."""
+    from_file = _read_toml(Path(file)) if file else {}
+    preset_in_file = from_file.pop("preset", None)
+    preset = preset or preset_in_file
+    if preset and str(preset) not in PRESETS:
+        raise UserError(f"Unknown --preset {preset}. {suggestion(str(preset), PRESETS)}")
+    settings: Settings = {}
+    for layer in map(flatten, (PRESETS[preset] if preset else {}, from_file, given)):
+        if layer.keys() >= {"steps", "minutes"}:
+            raise UserError("Give --steps or --minutes, not both.")
+        settings = _override(settings, layer)
+    return settings

@@ -1,0 +1,93 @@
+"""The beam search loop. It knows no model, only a stepper."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from lmjax.decoding.prompts import read_prompts
+from lmjax.interface import Stepper, Tokens, bucket
+from lmjax.parallel.devices import compiled
+
+
+class Beams(NamedTuple):
+    """Best first. A slot with minus infinity is empty."""
+
+    tokens: Int[Array, "batch beams time"]
+    lengths: Int[Array, "batch beams"]
+    log_probs: Float[Array, "batch beams"]
+
+    def take(self, chosen: Int[Array, "batch kept"]) -> "Beams":
+        return Beams(*(x[jnp.arange(len(chosen))[:, None], chosen] for x in self))
+
+    def only(self, kept: Array) -> "Beams":
+        return self._replace(log_probs=jnp.where(kept, self.log_probs, -jnp.inf))
+
+
+class Search(NamedTuple):
+    length: Int[Array, ""]
+    state: Any
+    logits: Float[Array, "batch*beams vocab"]
+    alive: Beams
+    finished: Beams
+
+
+def _search(
+    stepper: Stepper, logits: Array, state: Any, new_tokens: Array, stop: Array, penalty: Array, width: int, room: int
+) -> Beams:
+    batch, vocab = logits.shape
+
+    def score(log_probs: Array, lengths: Array) -> Array:
+        """The length counts new tokens only, the end token among them."""
+        return log_probs / jnp.maximum(lengths, 1).astype(jnp.float32) ** penalty
+
+    def can_improve(search: Search) -> Array:
+        # A log-probability only falls, so the best a live beam can do is to keep it, at the kindest length.
+        hope = score(search.alive.log_probs[:, 0], jnp.where(penalty > 0, new_tokens, search.length + 1))
+        worst = score(search.finished.log_probs[:, -1], search.finished.lengths[:, -1])
+        return (search.length < new_tokens) & jnp.any(hope > worst)
+
+    def extend(search: Search) -> Search:
+        totals = search.alive.log_probs[..., None] + jax.nn.log_softmax(search.logits).reshape(batch, width, vocab)
+        # Twice the width, so that enough go on even if every beam's best token is the end.
+        log_probs, picks = jax.lax.top_k(totals.reshape(batch, -1), 2 * width)
+        parents, tokens = jnp.divmod(picks, vocab)
+        grown = search.alive.take(parents)
+        grown = Beams(grown.tokens.at[:, :, search.length].set(tokens), grown.lengths + 1, log_probs)
+
+        ends = (tokens == stop) | (search.length + 1 == new_tokens)
+        ended = grown.only(ends & (jnp.arange(2 * width) < width))
+        pool = Beams(*(jnp.concatenate(pair, axis=1) for pair in zip(search.finished, ended, strict=True)))
+        finished = pool.take(jax.lax.top_k(score(pool.log_probs, pool.lengths), width)[1])
+
+        going = grown.only(~ends)
+        kept = jax.lax.top_k(going.log_probs, width)[1]
+        rows = (jnp.take_along_axis(parents, kept, 1) + width * jnp.arange(batch)[:, None]).ravel()
+        state = jax.tree.map(lambda x: x[rows], search.state)
+        logits, state = stepper.step(state, jnp.take_along_axis(tokens, kept, 1).ravel())
+        return Search(search.length + 1, state, logits, going.take(kept), finished)
+
+    state, logits = jax.tree.map(lambda x: jnp.repeat(x, width, axis=0), (state, logits))
+    shape = batch, width
+    empty = Beams(jnp.zeros((*shape, room), jnp.int32), jnp.zeros(shape, jnp.int32), jnp.zeros(shape))
+    start = Search(jnp.int32(0), state, logits, empty.only(jnp.arange(width) == 0), empty.only(jnp.bool(False)))
+    return jax.lax.while_loop(can_improve, extend, start).finished
+
+
+search = compiled(_search, static_argnames=("width", "room"))
+
+
+def beam_search(
+    stepper: Stepper, prompts: Sequence[Tokens], width: int, length_penalty: float, new_tokens: int, stop: int
+) -> list[list[tuple[Tokens, float]]]:
+    """For each prompt, continuations with their log-probabilities, by log-probability / length ** penalty."""
+    logits, state = read_prompts(stepper, prompts, new_tokens)
+    room = bucket(new_tokens, smallest=256)
+    found = search(stepper, logits, state, new_tokens, stop, float(length_penalty), width=width, room=room)
+    return [
+        [(tokens[:length], float(nats)) for tokens, length, nats in zip(*beams, strict=True) if np.isfinite(nats)]
+        for beams in zip(*jax.device_get(found), strict=True)
+    ]

@@ -1,0 +1,115 @@
+"""From prompts to text, for any stepper."""
+
+import codecs
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmjax.data.boundaries import Boundaries
+from lmjax.decoding.beams import beam_search
+from lmjax.decoding.filters import Filters
+from lmjax.decoding.prompts import NO_STOP, read_prompts
+from lmjax.decoding.sampling import MAX_BURST, sample
+from lmjax.interface import Stepper, Tokens
+from lmjax.text.tokenizers import Tokenizer
+
+MAX_ROWS = 32  # decoded together; bounds the cache's memory however many prompts there are
+STREAM_BURST = 4
+
+
+@dataclass(frozen=True)
+class Generation:
+    prompt: str
+    text: str  # the continuation alone
+    logprob: float  # nats, under the model itself: before temperature and filters
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Candidate:
+    token: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Decoder:
+    stepper: Stepper
+    tokenizer: Tokenizer
+    boundaries: Boundaries
+
+    def predict(self, text: str, top: int) -> list[Candidate]:
+        logits = np.asarray(read_prompts(self.stepper, self._encode([text]), 0)[0], np.float64)[0]
+        probabilities = np.exp(logits - np.logaddexp.reduce(logits))
+        best = np.argsort(-probabilities, kind="stable")[:top]
+        return [Candidate(self.tokenizer.token_name(token), float(probabilities[token])) for token in best]
+
+    def sample(
+        self,
+        prompts: Sequence[str],
+        filters: Filters,
+        new_tokens: int,
+        seed: int | None,
+        on_text: Callable[[str], object] | None = None,
+    ) -> Iterator[Generation]:
+        """`on_text` hears the first prompt's continuation as it is made."""
+        entropy = np.random.SeedSequence(seed).entropy
+        for first in range(0, len(prompts), MAX_ROWS):
+            group = prompts[first : first + MAX_ROWS]
+            encoded = self._encode(group)
+            randoms = [np.random.default_rng([entropy, first + row]) for row in range(len(group))]  # type: ignore[list-item]
+            texts = [_Continuation(self.tokenizer, *pair) for pair in zip(group, encoded, strict=True)]
+            burst = STREAM_BURST if on_text else MAX_BURST
+            for made in sample(self.stepper, encoded, randoms, filters, new_tokens, self._stop, burst):
+                pieces = [text.add(*row) for text, row in zip(texts, made, strict=True)]
+                if on_text:
+                    on_text(pieces[0])
+            if on_text:
+                on_text(texts[0].flush())
+            yield from (text.finish() for text in texts)
+
+    def search(
+        self, prompts: Sequence[str], beams: int, length_penalty: float, new_tokens: int, n_best: int
+    ) -> Iterator[Generation]:
+        size = max(1, MAX_ROWS // beams)
+        for group in (prompts[first : first + size] for first in range(0, len(prompts), size)):
+            encoded = self._encode(group)
+            found = beam_search(self.stepper, encoded, beams, length_penalty, new_tokens, self._stop)
+            for prompt, ids, ranked in zip(group, encoded, found, strict=True):
+                for tokens, log_prob in ranked[:n_best]:
+                    text = _Continuation(self.tokenizer, prompt, ids)
+                    text.add(tokens, log_prob)
+                    yield text.finish()
+
+    @property
+    def _stop(self) -> int:
+        return NO_STOP if self.boundaries.stop is None else self.boundaries.stop
+
+    def _encode(self, prompts: Sequence[str]) -> list[Tokens]:
+        return [np.append(np.int32(self.boundaries.edge), ids) for ids in self.tokenizer.encode_each(prompts)]
+
+
+class _Continuation:
+    """Text that grows by a few tokens at a time. A character split over several tokens waits until it is whole."""
+
+    def __init__(self, tokenizer: Tokenizer, prompt: str, prompt_ids: Tokens) -> None:
+        self._tokenizer, self._prompt = tokenizer, prompt
+        self._last = None if prompt[-1:].isspace() else int(prompt_ids[-1])
+        self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._pieces: list[str] = []
+        self._log_prob, self._count = 0.0, 0
+
+    def add(self, tokens: Tokens, log_prob: float) -> str:
+        self._pieces.append(self._utf8.decode(self._tokenizer.spell(tokens, after=self._last)))
+        self._last = int(tokens[-1]) if len(tokens) else self._last
+        self._log_prob += float(log_prob)
+        self._count += len(tokens)
+        return self._pieces[-1]
+
+    def flush(self) -> str:
+        self._pieces.append(self._utf8.decode(b"", final=True))
+        return self._pieces[-1]
+
+    def finish(self) -> Generation:
+        self.flush()
+        return Generation(self._prompt, "".join(self._pieces), self._log_prob, self._count)

@@ -1,0 +1,85 @@
+"""The sampling loop. It knows no model, only a stepper."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from lmjax.decoding.filters import Filters, Logits, filter_logits
+from lmjax.decoding.prompts import read_prompts
+from lmjax.interface import Stepper, Tokens
+from lmjax.parallel.devices import compiled
+
+MAX_BURST = 256  # tokens from one compiled call; between calls the host can print, or be interrupted
+NOTHING = -1  # fills a finished row
+
+
+class Rows(NamedTuple):
+    state: Any
+    logits: Logits
+    seen: Bool[Array, "batch vocab"]
+    finished: Bool[Array, " batch"]
+
+
+class Burst(NamedTuple):
+    tokens: Int[Array, "batch time"]
+    log_probs: Float[Array, "batch time"]  # under the model itself, before any filter
+
+
+def _draw(logits: Logits, chance: Float[Array, " batch"]) -> Int[Array, " batch"]:
+    """Invert the cumulative distribution: one random number a row, not one a token."""
+    weights = jnp.exp(logits)
+    reached = jnp.where(weights > 0, jnp.cumsum(weights, -1), 0)
+    return jnp.argmax((reached >= chance[:, None] * reached.max(-1, keepdims=True)) & (weights > 0), -1)
+
+
+def _burst(
+    stepper: Stepper, rows: Rows, filters: Filters, chances: Float[Array, "time batch"], stop: Array, count: Array
+) -> tuple[Rows, Burst]:
+    def one_token(carried: tuple[Array, Rows, Burst]) -> tuple[Array, Rows, Burst]:
+        index, rows, made = carried
+        kept = filter_logits(rows.logits, rows.seen, filters)
+        token = jnp.where(filters.temperature > 0, _draw(kept, chances[index]), kept.argmax(-1))
+        is_token = token[:, None] == jnp.arange(kept.shape[-1])
+        log_prob = jnp.sum(jax.nn.log_softmax(rows.logits), -1, where=is_token & ~rows.finished[:, None])
+        made = Burst(
+            made.tokens.at[:, index].set(jnp.where(rows.finished, NOTHING, token)),
+            made.log_probs.at[:, index].set(log_prob),
+        )
+        logits, state = stepper.step(rows.state, token)
+        return index + 1, Rows(state, logits, rows.seen | is_token, rows.finished | (token == stop)), made
+
+    shape = chances.T.shape
+    start = jnp.int32(0), rows, Burst(jnp.full(shape, NOTHING), jnp.zeros(shape))
+    return jax.lax.while_loop(lambda now: (now[0] < count) & ~now[1].finished.all(), one_token, start)[1:]
+
+
+sample_burst = compiled(_burst, donate_argnums=1)
+
+
+def sample(
+    stepper: Stepper,
+    prompts: Sequence[Tokens],
+    randoms: Sequence[np.random.Generator],
+    filters: Filters,
+    new_tokens: int,
+    stop: int,
+    burst: int = MAX_BURST,
+) -> Iterator[list[tuple[Tokens, float]]]:
+    """Yield each row's next few tokens and their log-probability. A row draws from its own generator alone."""
+    logits, state = read_prompts(stepper, prompts, new_tokens)
+    seen = np.zeros(logits.shape, bool)
+    for row, prompt in zip(seen, prompts, strict=True):
+        row[prompt[1:]] = True
+    rows = Rows(state, logits, *jax.device_put((seen, np.zeros(len(prompts), bool))))
+    for done in range(0, new_tokens, burst):
+        count = min(burst, new_tokens - done)
+        chances = np.zeros((MAX_BURST, len(prompts)), np.float32)
+        chances[:count] = np.transpose([random.random(count) for random in randoms])
+        rows, made = sample_burst(stepper, rows, filters, chances, stop, count)
+        yield [(ids[ids != NOTHING], nats.sum(dtype=float)) for ids, nats in zip(*jax.device_get(made), strict=True)]
+        if np.asarray(rows.finished).all():
+            return

@@ -1,0 +1,1 @@
+"""Perplexity and sentence scores for any scorer."""

@@ -1,0 +1,146 @@
+"""Attention back ends: from queries, keys, values and a mask to mixed values."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int
+
+from lmjax.config.schema import ModelConfig, Precision
+from lmjax.interface import UserError
+from lmjax.models.arithmetic import contract, product
+from lmjax.parallel.devices import is_recent_nvidia, on_cpu
+
+Heads = Float[Array, "batch heads time head"]  # keys and values may have fewer heads and more positions
+
+HIDDEN = -1e30
+QUERY_BLOCK = 128
+MAX_BLOCKS = 8  # each block is more code to compile
+
+
+@struct.dataclass
+class Mask:
+    """Which keys each query may read: earlier ones, in its own document, within the window."""
+
+    queries: Int[Array, "batch time"]  # each query's place among the keys; batch may be 1
+    segments: Int[Array, "batch time"] | None
+    bias: Float[Array, "batch heads time keys"] | None
+    keys: int = struct.field(pytree_node=False)
+    window: int | None = struct.field(pytree_node=False)
+
+    def allowed(self) -> Bool[Array, "batch 1 time keys"]:
+        distance = self.queries[:, None, :, None] - jnp.arange(self.keys)
+        allowed = (distance >= 0) & (distance < (self.window or self.keys))
+        if self.segments is not None:
+            allowed &= self.segments[:, None, :, None] == self.segments[:, None, None, :]
+        return allowed
+
+    def additive(self) -> Float[Array, "batch heads time keys"]:
+        """The mask and the position bias as one term to add to the logits."""
+        return jnp.where(self.allowed(), 0.0 if self.bias is None else self.bias, HIDDEN).astype(jnp.float32)
+
+
+def share_heads(x: Heads, heads: int) -> Heads:
+    """Repeat grouped keys or values, so that each query head has its own."""
+    return jnp.repeat(x, heads // x.shape[1], axis=1)
+
+
+def reference(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask) -> Heads:
+    """The textbook form, against which the others are checked."""
+    key, value = share_heads(key, config.heads), share_heads(value, config.heads)
+    logits = product("bhtd,bhsd->bhts", query, key, config.precision) * config.head_width**-0.5
+    return product("bhts,bhsd->bhtd", jax.nn.softmax(logits + mask.additive()), value, config.precision)
+
+
+def blocked(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask) -> Heads:
+    """For CPUs: each block of queries reads only the keys it can see, which skips most of the masked half."""
+    time = query.shape[2]
+    query, key, value = (share_heads(x, config.heads).astype(jnp.float32) for x in (query, key, value))
+    query, additive = query * config.head_width**-0.5, mask.additive()
+    if time < mask.keys:
+        return _attend(config.precision, query, key, value, additive)
+    size = QUERY_BLOCK * -(-time // (QUERY_BLOCK * MAX_BLOCKS))
+    blocks = []
+    for start in range(0, time, size):
+        rows, seen = slice(start, start + size), slice(max(0, start - (mask.window or time)), start + size)
+        operands = query[:, :, rows], key[:, :, seen], value[:, :, seen], additive[:, :, rows, seen]
+        blocks.append(_attend(config.precision, *operands))
+    return jnp.concatenate(blocks, axis=2)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _attend(precision: Precision, query: Heads, key: Heads, value: Heads, additive: Array) -> Heads:
+    """Softmax attention that divides the small result, not the large weights, as flash attention does."""
+    return _attend_forward(precision, query, key, value, additive)[0]
+
+
+def _attend_forward(
+    precision: Precision, query: Heads, key: Heads, value: Heads, additive: Array
+) -> tuple[Heads, tuple[Array, ...]]:
+    query, key, value = (x.astype(precision) for x in (query, key, value))
+    logits = contract("bhtd,bhsd->bhts", query, key) + additive
+    weights = jnp.exp(logits - logits.max(-1, keepdims=True))
+    share = 1 / weights.sum(-1, keepdims=True)
+    weights = weights.astype(precision)
+    mixed = contract("bhts,bhsd->bhtd", weights, value) * share
+    return mixed, (query, key, value, additive, weights, share, mixed)
+
+
+def _attend_backward(precision: Precision, saved: tuple[Array, ...], cotangent: Heads) -> tuple[Array, ...]:
+    query, key, value, additive, weights, share, mixed = saved
+    cotangent *= share
+    expected = jnp.sum(cotangent * mixed, -1, keepdims=True)
+    cotangent = cotangent.astype(precision)
+    logits = (contract("bhtd,bhsd->bhts", cotangent, value) - expected) * weights.astype(jnp.float32)
+    broadcast = tuple(axis for axis in (0, 1) if additive.shape[axis] == 1)
+    return (
+        contract("bhts,bhsd->bhtd", logits.astype(precision), key),
+        contract("bhts,bhtd->bhsd", logits.astype(precision), query),
+        contract("bhts,bhtd->bhsd", weights, cotangent),
+        logits.sum(broadcast, keepdims=True),
+    )
+
+
+_attend.defvjp(_attend_forward, _attend_backward)
+
+
+def fused(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask, implementation: str) -> Heads:
+    """JAX's own kernel. It takes no segment ids, so packed documents cost a dense mask."""
+    query, key, value = (x.swapaxes(1, 2).astype(config.precision) for x in (query, key, value))
+    dense = None
+    if mask.segments is not None or mask.bias is not None or mask.window:
+        additive = mask.additive().astype(config.precision)
+        dense = jnp.broadcast_to(additive, (query.shape[0], *additive.shape[1:]))
+    mixed = jax.nn.dot_product_attention(query, key, value, dense, is_causal=True, implementation=implementation)  # type: ignore[call-overload]
+    return mixed.swapaxes(1, 2)
+
+
+def _suits_cudnn(config: ModelConfig, mask: Mask) -> bool:
+    whole_rows = mask.queries.shape[1] == mask.keys and mask.keys % 2 == 0
+    return config.precision == "bfloat16" and config.head_width % 8 == 0 and config.head_width <= 128 and whole_rows
+
+
+def auto(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask) -> Heads:
+    if on_cpu():
+        return blocked(config, query, key, value, mask)
+    # A position bias would lose precision in cuDNN, which takes it in bfloat16.
+    if is_recent_nvidia() and _suits_cudnn(config, mask) and mask.bias is None:
+        return fused(config, query, key, value, mask, "cudnn")
+    return reference(config, query, key, value, mask)
+
+
+def cudnn(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask) -> Heads:
+    """As `auto`, but training fails rather than go without cuDNN. Float32 and cached steps never use it."""
+    if config.precision == "float32" or mask.queries.shape[1] < mask.keys:
+        return auto(config, query, key, value, mask)
+    if not (is_recent_nvidia() and _suits_cudnn(config, mask)):
+        raise UserError(
+            "--model.attention cudnn needs an NVIDIA GPU of the Ampere generation or later, an even context, "
+            "and a head width that is a multiple of 8 up to 128. Use --model.attention auto."
+        )
+    return fused(config, query, key, value, mask, "cudnn")
+
+
+ATTENTIONS: dict[str, Callable[..., Heads]] = {"auto": auto, "reference": reference, "blocked": blocked, "cudnn": cudnn}

@@ -1,0 +1,118 @@
+"""A decoder-only transformer: embeddings, a stack of blocks, and an output layer."""
+
+import math
+from typing import Any, cast
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, UInt32
+
+from lmjax.config.plugins import build
+from lmjax.config.schema import ModelConfig
+from lmjax.models.attention import Mask
+from lmjax.models.block import Block, Layout, Stream, earlier
+from lmjax.models.head import Head
+from lmjax.models.layers import GPT2_SCALE, Norm, dropout, normal, scramble
+from lmjax.models.positions import POSITIONS, embedding_scale
+
+Ids = Int[Array, "batch time"]
+
+
+class GPT(nn.Module):
+    config: ModelConfig
+
+    @nn.compact
+    def __call__(
+        self,
+        tokens: Ids,
+        segments: Ids | None = None,
+        seeds: UInt32[Array, " batch"] | None = None,
+        positions: Ids | None = None,
+        cached: int | None = None,
+    ) -> tuple[Stream, Head]:
+        """Final hidden states, and the head that turns them into logits or a loss.
+
+        `segments` numbers the documents packed in a row. `seeds`, one a row, turn dropout on.
+        A decoder gives each row's `positions` and, after the prompt, the length of the cache.
+        """
+        config = self.config
+        if positions is None:
+            positions = _positions_in_document(tokens.shape[1], segments)
+        queries = positions if cached else jnp.arange(tokens.shape[1])[None]
+        keys = jnp.arange(cached)[None] if cached else positions
+        encoding = build(config.positions, POSITIONS, config)(positions, keys)
+        layout = Layout(
+            positions, encoding.angles, Mask(queries, segments, encoding.bias, keys.shape[1], config.window)
+        )
+
+        table = self.param("embedding", normal(embedding_scale(config)), (config.vocab_size, config.width))
+        x = table[tokens]
+        if config.ngram_order > 1:
+            x += self._ngram_embedding(tokens, positions)
+        if encoding.added is not None:
+            x += encoding.added
+        x = self._blocks(dropout(x, config.dropout, seeds, "embedding"), layout, seeds)
+        if config.norm_position == "pre":
+            x = Norm(config, name="final_norm")(x)
+
+        if not config.tied_head:
+            table = self.param("head", normal(GPT2_SCALE if config.weight_init == "gpt2" else 0), table.shape)
+        elif config.weight_init == "fan-in":
+            x /= config.width  # a unit-scale embedding would otherwise start with logits as large as the width
+        return x, Head(table, config.logit_cap, config.precision)
+
+    def _ngram_embedding(self, tokens: Ids, positions: Ids) -> Stream:
+        """One row of a shared table for each n-gram that ends here: spelling is looked up instead of computed."""
+        config = self.config
+        table = self.param("ngram_embedding", nn.initializers.zeros, (config.ngram_rows, config.width))
+        ids = tokens.astype(jnp.uint32) + 1  # zero is left to mean "before the start"
+        code, rows = scramble(ids), []
+        for previous in earlier(self, ids, positions, config.ngram_order - 1):
+            code = scramble(code + previous)
+            rows.append(table[code % config.ngram_rows])
+        return sum(rows[1:], start=rows[0])
+
+    def _blocks(self, x: Stream, layout: Layout, seeds: Array | None) -> Stream:
+        config = self.config
+        block: Any = nn.remat(Block, prevent_cse=not config.scan_layers) if config.remat else Block
+        if seeds is not None:
+            seeds = scramble(seeds + jnp.arange(1, config.layers + 1, dtype=jnp.uint32)[:, None])
+        if config.scan_layers:
+            stack = nn.scan(
+                block,
+                variable_axes={"params": 0, "cache": 1},  # the cache leads with the batch
+                split_rngs={"params": True},
+                in_axes=(nn.broadcast, 0),
+                length=config.layers,
+            )
+            return stack(config, name="blocks")(x, layout, seeds)[0]
+        for layer in range(config.layers):
+            x, _ = block(config, name=f"block_{layer}")(x, layout, None if seeds is None else seeds[layer])
+        return x
+
+
+def _positions_in_document(time: int, segments: Ids | None) -> Ids:
+    index = jnp.arange(time)[None]
+    if segments is None:
+        return index
+    is_first = segments != jnp.roll(segments, 1, axis=1)
+    return index - jax.lax.cummax(jnp.where(is_first, index, 0), axis=1)
+
+
+def init_params(config: ModelConfig, key: Array) -> Any:
+    return GPT(config).init(key, jnp.zeros((1, 2), jnp.int32), mutable="params")["params"]
+
+
+def param_shapes(config: ModelConfig) -> Any:
+    return jax.eval_shape(lambda: init_params(config, jax.random.key(0)))
+
+
+def count_params(params: Any) -> int:
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))
+
+
+def forward(
+    config: ModelConfig, params: Any, tokens: Ids, segments: Ids | None = None, seeds: Array | None = None
+) -> tuple[Stream, Head]:
+    return cast(tuple[Stream, Head], GPT(config).apply({"params": params}, tokens, segments, seeds))

@@ -1,0 +1,91 @@
+"""Linear layers, norms and dropout."""
+
+import zlib
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt32
+
+from lmjax.config.schema import ModelConfig
+from lmjax.models.arithmetic import activation_type, product
+
+GPT2_SCALE = 0.02
+NORM_EPSILON = 1e-5
+
+
+class Linear(nn.Module):
+    """A dense layer in the model's precision. `closes_branch` marks one that writes to the residual stream."""
+
+    config: ModelConfig
+    features: int
+    closes_branch: bool = False
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... features"]:
+        config, inputs = self.config, x.shape[-1]
+        if config.weight_init == "gpt2":
+            scale = GPT2_SCALE * (2 * config.layers) ** (-0.5 * self.closes_branch)
+        else:
+            scale = 0.0 if self.closes_branch else inputs**-0.5
+        kernel = self.param("kernel", normal(scale), (inputs, self.features))
+        y = product("ni,io->no", x.reshape(-1, inputs), kernel, config.precision)
+        if config.bias:
+            y += self.param("bias", nn.initializers.zeros, (self.features,))
+        return y.reshape(*x.shape[:-1], self.features).astype(activation_type(config.precision))
+
+
+def normal(scale: float) -> jax.nn.initializers.Initializer:
+    return nn.initializers.normal(scale) if scale else nn.initializers.zeros
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def standardize(x: Float[Array, "... features"], centre: bool) -> Float[Array, "... features"]:
+    """Unit root mean square along the last axis. The closed-form gradient takes fewer passes than autodiff's."""
+    return _standardize(x, centre)[0]
+
+
+def _standardize(x: Array, centre: bool) -> tuple[Array, tuple[Array, Array]]:
+    x = x - x.mean(-1, keepdims=True) if centre else x
+    scale = jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + NORM_EPSILON)
+    return x * scale, (x, scale)
+
+
+def _standardize_backward(centre: bool, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
+    x, scale = saved
+    along_x = x * (jnp.mean(cotangent * x, -1, keepdims=True) * scale * scale)
+    return ((cotangent - along_x - (cotangent.mean(-1, keepdims=True) if centre else 0)) * scale,)
+
+
+standardize.defvjp(_standardize, _standardize_backward)
+
+
+class Norm(nn.Module):
+    """RMSNorm or LayerNorm, always in float32."""
+
+    config: ModelConfig
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
+        centre = self.config.norm == "layer"
+        y = standardize(x.astype(jnp.float32), centre) * self.param("scale", nn.initializers.ones, x.shape[-1:])
+        return y + self.param("bias", nn.initializers.zeros, x.shape[-1:]) if centre and self.config.bias else y
+
+
+def scramble(bits: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
+    """A 32-bit hash in which each input bit reaches every output bit (the constants are MurmurHash3's)."""
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)
+
+
+def dropout(x: Float[Array, "batch ..."], rate: float, seeds: UInt32[Array, " batch"] | None, site: str) -> Array:
+    """Each row's mask depends on its seed and on `site` alone. A hash fuses into its neighbours; threefry does not."""
+    if seeds is None or not rate:
+        return x
+    row_bits = scramble(seeds ^ np.uint32(zlib.crc32(site.encode()))).reshape(-1, *[1] * (x.ndim - 1))
+    places = jnp.arange(x[0].size, dtype=jnp.uint32).reshape(x.shape[1:])
+    kept = scramble(places * np.uint32(0x9E3779B1) + row_bits) >= np.uint32(rate * 2**32)
+    return jnp.where(kept, x * (1 / (1 - rate)), 0)

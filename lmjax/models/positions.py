@@ -1,0 +1,77 @@
+"""Position encodings. Each maps the positions of queries and keys to an `Encoding`, once for all layers."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from lmjax.config.schema import ModelConfig
+from lmjax.models.layers import GPT2_SCALE
+
+Positions = Int[Array, "batch time"]  # counted from the start of the document or window; batch may be 1
+
+
+class Encoding(NamedTuple):
+    """The three places where position can enter a transformer. Batch axes may be 1."""
+
+    added: Float[Array, "batch time width"] | None = None  # to the token embeddings
+    angles: Float[Array, "batch time half_head"] | None = None  # by which queries and keys are turned
+    bias: Float[Array, "batch heads time keys"] | None = None  # on the attention logits
+
+
+def _angles(positions: Positions, count: int, base: float) -> Float[Array, "batch time count"]:
+    return positions[..., None].astype(jnp.float32) * (base ** (-np.arange(count) / count)).astype(np.float32)
+
+
+def embedding_scale(config: ModelConfig) -> float:
+    return GPT2_SCALE if config.weight_init == "gpt2" else 1.0
+
+
+class Learned(nn.Module):
+    config: ModelConfig
+
+    @nn.compact
+    def __call__(self, queries: Positions, keys: Positions) -> Encoding:
+        init = nn.initializers.normal(min(embedding_scale(self.config), 0.3))
+        return Encoding(added=self.param("embedding", init, (self.config.context, self.config.width))[queries])
+
+
+def sinusoidal(config: ModelConfig, queries: Positions, keys: Positions) -> Encoding:
+    angles = _angles(queries, -(-config.width // 2), 10_000.0)
+    waves = jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1)
+    return Encoding(added=waves[..., : config.width] * embedding_scale(config))
+
+
+def rotary(config: ModelConfig, queries: Positions, keys: Positions) -> Encoding:
+    return Encoding(angles=_angles(queries, config.head_width // 2, config.rotary_base))
+
+
+def alibi(config: ModelConfig, queries: Positions, keys: Positions) -> Encoding:
+    # The paper's slopes: geometric for a power of two of heads, then every other slope of the next power.
+    whole = 1 << (config.heads.bit_length() - 1)
+    steps = np.concatenate([np.arange(whole) + 1, np.arange(config.heads - whole) + 0.5])
+    slopes = (2 ** (-8 * steps / whole)).astype(np.float32)
+    return Encoding(bias=-slopes[:, None, None] * jnp.abs(queries[:, None, :, None] - keys[:, None, None, :]))
+
+
+def no_positions(config: ModelConfig, queries: Positions, keys: Positions) -> Encoding:
+    return Encoding()
+
+
+def rotate(x: Float[Array, "batch time heads head"], angles: Float[Array, "batch time half_head"]) -> Array:
+    """Turn each pair of features (i, i + half) by its angle."""
+    cos, sin = jnp.cos(angles)[:, :, None], jnp.sin(angles)[:, :, None]
+    first, second = jnp.split(x, 2, axis=-1)
+    return jnp.concatenate([first * cos - second * sin, first * sin + second * cos], axis=-1)
+
+
+POSITIONS: dict[str, Callable[..., object]] = {
+    "learned": Learned,
+    "sinusoidal": sinusoidal,
+    "rotary": rotary,
+    "alibi": alibi,
+    "none": no_positions,
+}

@@ -1,0 +1,1 @@
+"""The hardware, and how programs are compiled for it."""

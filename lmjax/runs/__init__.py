@@ -1,0 +1,1 @@
+"""Run folders: the record, the metrics and the checkpoints."""

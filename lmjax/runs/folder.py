@@ -1,0 +1,128 @@
+"""A run folder's record: what was asked for, what was chosen, and on which data."""
+
+import dataclasses
+import hashlib
+import platform
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import lmjax
+from lmjax.config.plugins import with_names
+from lmjax.config.schema import TrainConfig
+from lmjax.config.settings import FIELDS, Settings, flag, flatten, to_config
+from lmjax.files import PARTIAL_SUFFIX, read_record, write_record, writing
+from lmjax.interface import UserError
+from lmjax.text.sources import public_name
+from lmjax.text.tokenizers import Tokenizer
+
+FORMAT_VERSION = 1
+RECORD_NAME = "run.json"
+LOCK_NAME = ".lock"
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    asked: Settings  # by the preset, the config file and the flags
+    settings: Settings  # all of them, with the automatic choices frozen
+    running_text: bool
+    data: dict[str, Any]
+    environment: dict[str, str]
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        if not (path / RECORD_NAME).is_file():
+            cause = f"has no {RECORD_NAME}" if path.exists() else "does not exist"
+            raise UserError(f"{path} is not a run folder: it {cause}. Give the --out folder of lmjax train.")
+        with read_record(path / RECORD_NAME, "run", FORMAT_VERSION) as record:
+            asked, settings = flatten(record["asked"]), flatten(record["settings"])
+            return cls(path, asked, settings, record["running_text"], record["data"], record["environment"])
+
+    @property
+    def model_settings(self) -> Settings:
+        return {key: value for key, value in self.settings.items() if key.startswith("model.")}
+
+    def save(self) -> None:
+        fields = {name: value for name, value in vars(self).items() if name != "path"}
+        fields |= {"asked": _storable(self.asked), "settings": _storable(self.settings)}
+        write_record(self.path / RECORD_NAME, "run", FORMAT_VERSION, fields)
+
+    def require_same(self, asked: Settings, fingerprint: str) -> None:
+        """Only the same command resumes: any other must not touch this run."""
+        now, frozen = with_names(asked), with_names(self.settings)
+        differences = [
+            f"{flag(key)} is {frozen.get(key, 'unset')} there and {now.get(key, 'not given')} here"
+            for key in sorted(now.keys() | self.asked.keys())
+            if not FIELDS[key].metadata["may_change"] and now.get(key) != frozen.get(key)
+            if (key, now.get(key, 0), frozen.get(key)) != ("seed", 0, 0)
+        ]
+        if fingerprint != self.data["sha256"]:
+            differences.append("its training or validation text is different")
+        if differences:
+            raise UserError(
+                f"{self.path} holds another run: {'; '.join(differences)}. Choose a new --out"
+                f" (add --init {self.path} to start from its weights), or repeat the first command to resume."
+            )
+
+
+def _storable(settings: Settings) -> Settings:
+    paths = {key: list(map(public_name, settings[key])) for key in ("data", "valid") if key in settings}
+    return with_names(settings) | paths
+
+
+def configure(settings: Settings, tokenizer: Tokenizer, precision: Any) -> TrainConfig:
+    """The config, with the model's two derived fields filled in."""
+    config = to_config(settings)
+    model = dataclasses.replace(config.model, vocab_size=tokenizer.vocab_size, precision=precision)
+    return dataclasses.replace(config, model=model)
+
+
+def fingerprint(*parts: Sequence[str]) -> str:
+    digest = hashlib.sha256()
+    for documents in parts:
+        digest.update(f"{[len(document) for document in documents]}".encode())
+        for document in documents:
+            digest.update(document.encode())
+    return digest.hexdigest()
+
+
+def software_versions() -> dict[str, str]:
+    code = hashlib.sha256()
+    for file in sorted(Path(lmjax.__file__).parent.rglob("*.py")):
+        code.update(file.read_bytes())
+    names = ("lmjax", "jax", "jaxlib", "flax", "optax", "orbax.checkpoint", "numpy", "sentencepiece")
+    versions = {name: sys.modules[name].__version__ for name in names if name in sys.modules}
+    return {**versions, "python": platform.python_version(), "code_sha256": code.hexdigest()}
+
+
+def holds_run(path: Path) -> bool:
+    """False for a folder that a new run may use. Anything else of the user's is refused."""
+    if (path / RECORD_NAME).is_file():
+        return True
+    leftovers = {LOCK_NAME, RECORD_NAME + PARTIAL_SUFFIX}
+    with writing(path):
+        if path.exists() and (not path.is_dir() or any(entry.name not in leftovers for entry in path.iterdir())):
+            raise UserError(f"--out {path} exists and is not a run folder. Choose a new or empty folder.")
+    return False
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """One trainer a folder. The system frees the lock when its process ends, however that happens."""
+    import filelock
+
+    lock = filelock.FileLock(path / LOCK_NAME, blocking=False)
+    with writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise UserError(f"Another process is training in {path}. Wait for it, or choose a new --out.") from error
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,60 @@
+"""`metrics.jsonl`, and the TensorBoard events that mirror it."""
+
+import json
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from lmjax.files import write_whole, writing
+
+FILE_NAME = "metrics.jsonl"
+Row = dict[str, Any]
+
+
+def read_metrics(run: Path) -> list[Row]:
+    """The rows in order. A line that a crash cut short is past the last checkpoint, and is left out."""
+    rows = []
+    with suppress(FileNotFoundError):
+        for line in (run / FILE_NAME).read_bytes().splitlines():
+            with suppress(ValueError):
+                rows.append(json.loads(line))
+    return rows
+
+
+def _lines(rows: Sequence[Row]) -> bytes:
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
+class MetricsLog:
+    """Appends rows from `step` on. Rows after it, whose weights were never saved, are dropped first."""
+
+    def __init__(self, run: Path, step: int) -> None:
+        # The synchronous writer: SummaryWriter's thread would swallow a failed write.
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event, SessionLog
+
+        self._run, self._event = run, Event
+        self.rows = [row for row in read_metrics(run) if row["step"] <= step]
+        write_whole(run / FILE_NAME, _lines(self.rows))
+        with writing(run):
+            (run / "tensorboard").mkdir(exist_ok=True)
+            self._events = EventsWriter(str(run.resolve() / "tensorboard" / "events"), f".{time.time_ns()}")
+            self._events.write_event(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
+
+    def append(self, rows: Sequence[Row]) -> None:
+        self.rows += rows
+        with writing(self._run / FILE_NAME), (self._run / FILE_NAME).open("ab") as file:
+            file.write(_lines(rows))
+        with writing(self._run / "tensorboard"):
+            for row in rows:
+                values = [{"tag": name, "simple_value": value} for name, value in row.items() if name != "step"]
+                self._events.write_event(
+                    self._event(step=row["step"], wall_time=time.time(), summary={"value": values})
+                )
+            self._events.flush()
+
+    def close(self) -> None:
+        with suppress(OSError):  # append has already reported it
+            self._events.close()

@@ -1,0 +1,46 @@
+"""Making a tokenizer by name, and opening a saved one."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from lmjax.files import read_record
+from lmjax.interface import UserError, suggestion
+from lmjax.text.reading import Paths, read_documents
+from lmjax.text.subwords import BpeTokenizer, UnigramTokenizer
+from lmjax.text.tokenizers import FORMAT_VERSION, ByteTokenizer, CharTokenizer, Tokenizer, WordTokenizer
+
+KINDS: dict[str, type[Tokenizer]] = {
+    kind.kind: kind for kind in (CharTokenizer, ByteTokenizer, WordTokenizer, BpeTokenizer, UnigramTokenizer)
+}
+FILE_NAME = "tokenizer.json"
+
+
+def load_tokenizer(path: str | os.PathLike[str]) -> Tokenizer:
+    """Open a tokenizer file, or the one in a run folder."""
+    file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    with read_record(file, "tokenizer", FORMAT_VERSION) as record:
+        return KINDS[record["kind"]](**record["fields"])
+
+
+def make_tokenizer(name: str, documents: Sequence[str], vocab_size: int | None) -> Tokenizer:
+    """Train the kind named on `documents`, or open the file named."""
+    if name in KINDS:
+        return KINDS[name].train(documents, vocab_size)
+    if not Path(name).exists():
+        raise UserError(f"--tokenizer {name} is neither a kind nor a file. {suggestion(name, KINDS)}")
+    return load_tokenizer(name)
+
+
+def train_tokenizer(
+    data: Paths,
+    tokenizer: str = "bpe",
+    vocab_size: int | None = None,
+    *,
+    encoding: str = "utf-8",
+    text_field: str = "text",
+) -> Tokenizer:
+    """Train a tokenizer of the kind named on all of `data`. Its `save` method writes it to a file."""
+    if vocab_size is not None and vocab_size < 3:
+        raise UserError(f"--vocab-size must be at least 3, not {vocab_size}.")
+    return make_tokenizer(tokenizer, read_documents(data, encoding, text_field), vocab_size)

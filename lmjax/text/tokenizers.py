@@ -1,0 +1,197 @@
+"""The tokenizer interface, and the byte, character and word tokenizers."""
+
+import abc
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmjax.files import write_record
+from lmjax.interface import Tokens, UserError
+
+FORMAT_VERSION = 1
+END_NAME = "</s>"
+SLICE = 2**22  # characters handled at once, which bounds scratch memory
+
+
+class Tokenizer(abc.ABC):
+    """Text to token ids and back. `end_id` marks a document's edge; no text spells it but a word model's newline."""
+
+    kind: str
+    end_id: int
+    newline_id: int
+    pieces: list[bytes]  # what each id spells
+
+    @classmethod
+    @abc.abstractmethod
+    def train(cls, documents: Sequence[str], vocab_size: int | None) -> Self: ...
+
+    @abc.abstractmethod
+    def encode(self, text: str) -> Tokens: ...
+
+    @abc.abstractmethod
+    def fields(self) -> dict[str, Any]:
+        """The constructor's arguments, as JSON."""
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.pieces)
+
+    def encode_each(self, texts: Sequence[str]) -> list[Tokens]:
+        return [self.encode(text) for text in texts]
+
+    def encode_documents(self, documents: Sequence[str]) -> list[Tokens]:
+        """For texts that are whole, unlike a prompt, which may stop in the middle of a line."""
+        return self.encode_each(documents)
+
+    def spell(self, ids: Iterable[int], after: int | None = None) -> bytes:
+        """The UTF-8 of `ids`, where they follow the token `after`."""
+        return b"".join(self.pieces[token] for token in ids)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        ids = list(ids)
+        if ids and not 0 <= min(ids) <= max(ids) < self.vocab_size:
+            raise UserError(f"This tokenizer's ids are from 0 to {self.vocab_size - 1}; got {min(ids)} to {max(ids)}.")
+        return self.spell(ids).decode(errors="replace")  # a model may emit bytes that are not UTF-8
+
+    def token_name(self, token: int) -> str:
+        return END_NAME if token == self.end_id else self.pieces[token].decode(errors="backslashreplace")
+
+    def count_unknown(self, text: str) -> int:
+        """Words of `text` that the tokens cannot spell."""
+        return 0
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_record(Path(path), "tokenizer", FORMAT_VERSION, {"kind": self.kind, "fields": self.fields()})
+
+
+def _code_points(text: str) -> NDArray[np.uint32]:
+    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+
+
+def characters_by_frequency(documents: Iterable[str]) -> str:
+    text = "".join(documents)
+    counts = np.zeros(sys.maxunicode + 1, np.int64)
+    for start in range(0, len(text), SLICE):
+        found = np.bincount(_code_points(text[start : start + SLICE]))
+        counts[: len(found)] += found
+    present = np.flatnonzero(counts)
+    return "".join(map(chr, present[np.argsort(-counts[present], kind="stable")]))
+
+
+def require_room(kind: str, vocab_size: int | None, smallest: int) -> None:
+    if vocab_size is not None and vocab_size < smallest:
+        raise UserError(f"--vocab-size {vocab_size} is too small: the {kind} tokenizer needs {smallest} or more.")
+
+
+class ByteTokenizer(Tokenizer):
+    """Ids 0 to 255 are the bytes of UTF-8."""
+
+    kind = "byte"
+    end_id = 256
+    newline_id = ord("\n")
+
+    def __init__(self) -> None:
+        self.pieces = [bytes([byte]) for byte in range(256)] + [b""]
+
+    @classmethod
+    def train(cls, documents: Sequence[str], vocab_size: int | None) -> Self:
+        require_room(cls.kind, vocab_size, cls.end_id + 1)
+        return cls()
+
+    def encode(self, text: str) -> Tokens:
+        return np.frombuffer(text.encode(), np.uint8).astype(np.int32)
+
+    def fields(self) -> dict[str, Any]:
+        return {}
+
+
+class CharTokenizer(ByteTokenizer):
+    """One id for each character seen in training; any other character is spelled in bytes."""
+
+    kind = "char"
+    default_size = 16_384
+
+    def __init__(self, characters: str = "") -> None:
+        super().__init__()
+        self.characters = characters  # beyond ASCII, whose characters are their own bytes
+        self._ids = np.full(sys.maxunicode + 1, -1, np.int32)
+        self._ids[:128] = np.arange(128)
+        self._ids[_code_points(characters)] = len(self.pieces) + np.arange(len(characters))
+        self.pieces += [character.encode() for character in characters]
+
+    @classmethod
+    def train(cls, documents: Sequence[str], vocab_size: int | None) -> Self:
+        require_room(cls.kind, vocab_size, cls.end_id + 1)
+        wide = [character for character in characters_by_frequency(documents) if not character.isascii()]
+        return cls("".join(wide[: (vocab_size or cls.default_size) - cls.end_id - 1]))
+
+    def encode(self, text: str) -> Tokens:
+        if text.isascii():
+            return super().encode(text)
+        if len(text) > SLICE:
+            return np.concatenate([self.encode(text[at : at + SLICE]) for at in range(0, len(text), SLICE)])
+        # Put each known character's id on its first byte and drop its other bytes.
+        spelled = super().encode(text)
+        is_first = spelled & 0xC0 != 0x80
+        ids = self._ids[_code_points(text)][np.cumsum(is_first) - 1]
+        return np.where(ids < 0, spelled, ids)[is_first | (ids < 0)]
+
+    def fields(self) -> dict[str, Any]:
+        return {"characters": self.characters}
+
+
+class WordTokenizer(Tokenizer):
+    """Words split on whitespace. Each line that is not blank ends in the end token."""
+
+    kind = "word"
+    default_size = 50_000
+    end_id = newline_id = 0
+    unknown_id = 1
+    unknown_word = "<unk>"
+
+    def __init__(self, words: list[str], text_had_unknown: bool) -> None:
+        self.words = words
+        self.text_had_unknown = text_had_unknown  # if so, a literal <unk> is an ordinary word, as in Penn Treebank
+        self._ids = {word: token for token, word in enumerate([self.unknown_word, *words], start=self.unknown_id)}
+        self.pieces = [b"\n", *(word.encode() for word in self._ids)]
+
+    @classmethod
+    def train(cls, documents: Sequence[str], vocab_size: int | None) -> Self:
+        counts = Counter(word for document in documents for line in document.split("\n") for word in line.split())
+        had_unknown = counts.pop(cls.unknown_word, 0) > 0
+        return cls([word for word, _ in counts.most_common((vocab_size or cls.default_size) - 2)], had_unknown)
+
+    def encode(self, text: str) -> Tokens:
+        def ids() -> Iterable[int]:
+            *whole_lines, rest = text.split("\n")
+            for line in whole_lines:
+                if words := line.split():
+                    yield from (self._ids.get(word, self.unknown_id) for word in words)
+                    yield self.end_id
+            yield from (self._ids.get(word, self.unknown_id) for word in rest.split())
+
+        return np.fromiter(ids(), np.int32)
+
+    def encode_documents(self, documents: Sequence[str]) -> list[Tokens]:
+        return [self.encode(document + "\n") for document in documents]
+
+    def spell(self, ids: Iterable[int], after: int | None = None) -> bytes:
+        parts = []
+        for token in ids:
+            spaced = token != self.end_id and after not in (None, self.end_id)
+            parts.append(b" " * spaced + self.pieces[token])
+            after = token
+        return b"".join(parts)
+
+    def count_unknown(self, text: str) -> int:
+        unknown = (word for line in text.split("\n") for word in line.split() if self._ids.get(word, 1) == 1)
+        return sum(word != self.unknown_word or not self.text_had_unknown for word in unknown)
+
+    def fields(self) -> dict[str, Any]:
+        return {"words": self.words, "text_had_unknown": self.text_had_unknown}

@@ -1,0 +1,40 @@
+"""Objectives: what a model is shown, and how it is scored."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt32
+
+from lmjax.config.schema import ModelConfig
+from lmjax.data.batches import Batch
+from lmjax.models.gpt import forward
+
+
+class Tally(NamedTuple):
+    """Summed loss and token count, so that shards and micro-batches add up exactly."""
+
+    total: Float[Array, ""]
+    count: Float[Array, ""]
+
+
+class Causal:
+    """Predict each next token. Subclass it for an objective of your own."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.config = config
+
+    def examples(self, batch: Batch, random: np.random.Generator) -> Batch:
+        """Rewrite a batch of plain text on the host. `random` depends on the seed and the step alone."""
+        return batch
+
+    def initial_carry(self, rows: int) -> Any:
+        """State that each row hands to the next step, as a pytree of arrays that lead with the row."""
+        return None
+
+    def loss(self, params: Any, carry: Any, batch: Batch, seeds: UInt32[Array, " rows"]) -> tuple[Tally, Any]:
+        hidden, head = forward(self.config, params, batch.inputs, batch.segments, seeds)
+        return Tally(head.summed_loss(hidden, batch.targets, batch.weights), jnp.sum(batch.weights)), carry
+
+
+OBJECTIVES = {"causal": Causal}

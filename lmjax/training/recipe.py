@@ -1,0 +1,97 @@
+"""The default recipe: a model and a schedule for the size of the data and the speed of the hardware."""
+
+import math
+from typing import NamedTuple
+
+from lmjax.config.settings import Settings
+
+SUBWORDS_FROM = 5_000_000  # characters; on less text, characters do as well in the same time
+MAX_EPOCHS = 12
+MIN_STEPS = 100
+MAX_EVALUATIONS = 20
+
+
+class Machine(NamedTuple):
+    flops: float  # a second, as small models reach in practice
+    default_seconds: float
+    step_tokens: int  # the fewest that keep it busy
+    activations: float  # tokens x width x layers that fit in memory at once
+
+
+class Size(NamedTuple):
+    layers: int
+    width: int
+    context: int
+
+    def body(self) -> int:
+        return 12 * self.layers * self.width**2
+
+    def flops_per_token(self, vocab_size: int) -> float:
+        return 6 * (self.body() + self.width * (vocab_size + 2 * self.layers * self.context))
+
+
+SIZES = [
+    Size(2, 64, 64),
+    Size(3, 96, 128),
+    Size(4, 128, 128),
+    Size(4, 160, 128),
+    Size(4, 192, 128),
+    Size(6, 256, 256),
+    Size(6, 384, 256),
+    Size(8, 512, 512),
+    Size(12, 768, 1024),
+]
+
+
+def choose_tokenizer(characters: int) -> Settings:
+    return {"tokenizer": "char" if characters < SUBWORDS_FROM else "bpe"}
+
+
+def _largest_trainable(tokens: int, vocab_size: int, flops: float) -> Size:
+    """The largest model that the budget and the data can both feed."""
+
+    def is_fed(size: Size) -> bool:
+        return flops / size.flops_per_token(vocab_size) >= 5 * size.body() and 3 * tokens >= size.body()
+
+    return max(filter(is_fed, SIZES), key=Size.body, default=SIZES[0])
+
+
+def choose(asked: Settings, tokens: int, vocab_size: int, machine: Machine) -> Settings:
+    """Every automatic choice, each made in the light of what was asked for and of the choices before it."""
+    chosen = dict(asked)
+    pick = chosen.setdefault
+    flops = machine.flops * (60 * asked["minutes"] if "minutes" in asked else machine.default_seconds)
+
+    size = _largest_trainable(tokens, vocab_size, flops)
+    heads = asked.get("model.heads", asked.get("model.kv_heads", 1))
+    width = pick("model.width", -(-size.width // (2 * heads)) * 2 * heads)
+    size = Size(pick("model.layers", size.layers), width, pick("model.context", min(size.context, max(8, tokens // 4))))
+    head_counts = [count for count in range(heads, width + 1, heads) if width % (2 * count) == 0]
+    ideal = width / (32 if width < 256 else 64)
+    pick("model.heads", min(head_counts, key=lambda count: abs(count - ideal), default=heads))
+    pick("model.scan_layers", size.layers > 12)
+    pick("model.token_shift", 2)
+
+    affordable = min(flops / size.flops_per_token(vocab_size), MAX_EPOCHS * tokens)
+    step_tokens = min(max(machine.step_tokens, affordable / 4000), affordable / 500, 2**19)
+    parts = asked.get("accumulate", 1)
+    batch = pick("batch", parts * 2 ** max(2, round(math.log2(max(1, step_tokens / size.context / parts)))))
+    fits = machine.activations / (size.context * size.width * size.layers)
+    pick("accumulate", next((n for n in range(1, batch) if batch % n == 0 and batch / n <= fits), batch))
+    steps = pick("steps", max(MIN_STEPS, round(affordable / (batch * size.context))))
+
+    # Regularise as much as the text is repeated.
+    epochs = steps * batch * size.context / tokens
+    pick("model.dropout", round(min(0.2, max(0.0, 0.015 * (epochs - 2))), 2))
+    if pick("optimizer.name", "muon") == "muon":
+        pick("optimizer.learning_rate", round(0.02 * min(1, (128 / width) ** 0.5), 4))
+        pick("optimizer.weight_decay", round(min(0.5, 0.04 * epochs), 2))
+    else:
+        pick("optimizer.learning_rate", 0.3 if chosen["optimizer.name"] == "sgd" else round(min(0.005, 0.5 / width), 5))
+    return chosen
+
+
+def evaluation_interval(steps: int, tokens_per_step: int, valid_tokens: int) -> int:
+    """Keep evaluation near a twentieth of the run: it costs about 1.3 times as much a token as training."""
+    count = min(MAX_EVALUATIONS, max(1, round(steps * tokens_per_step / (26 * valid_tokens))))
+    return -(-steps // count)
