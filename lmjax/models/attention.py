@@ -76,31 +76,38 @@ def _attend(precision: Precision, query: Heads, key: Heads, value: Heads, additi
     return _attend_forward(precision, query, key, value, additive)[0]
 
 
+def _operand(x: Heads, precision: Precision) -> Float[Array, "batch*heads time features"]:
+    """Rounded and laid out in memory head by head. Given a transposed view, XLA would multiply in float32."""
+    return jax.lax.optimization_barrier(x.astype(precision).reshape(-1, *x.shape[2:]))
+
+
 def _attend_forward(
     precision: Precision, query: Heads, key: Heads, value: Heads, additive: Array
 ) -> tuple[Heads, tuple[Array, ...]]:
-    query, key, value = (x.astype(precision) for x in (query, key, value))
-    logits = contract("bhtd,bhsd->bhts", query, key) + additive
+    rows = query.shape[:3]
+    query, key, value = (_operand(x, precision) for x in (query, key, value))
+    logits = contract("ntd,nsd->nts", query, key).reshape(*rows, -1) + additive
     weights = jnp.exp(logits - logits.max(-1, keepdims=True))
     share = 1 / weights.sum(-1, keepdims=True)
-    weights = weights.astype(precision)
-    mixed = contract("bhts,bhsd->bhtd", weights, value) * share
+    weights = _operand(weights, precision)
+    mixed = contract("nts,nsd->ntd", weights, value).reshape(*rows, -1) * share
     return mixed, (query, key, value, additive, weights, share, mixed)
 
 
 def _attend_backward(precision: Precision, saved: tuple[Array, ...], cotangent: Heads) -> tuple[Array, ...]:
     query, key, value, additive, weights, share, mixed = saved
     cotangent *= share
-    expected = jnp.sum(cotangent * mixed, -1, keepdims=True)
-    cotangent = cotangent.astype(precision)
-    logits = (contract("bhtd,bhsd->bhts", cotangent, value) - expected) * weights.astype(jnp.float32)
-    broadcast = tuple(axis for axis in (0, 1) if additive.shape[axis] == 1)
-    return (
-        contract("bhts,bhsd->bhtd", logits.astype(precision), key),
-        contract("bhts,bhtd->bhsd", logits.astype(precision), query),
-        contract("bhts,bhtd->bhsd", weights, cotangent),
-        logits.sum(broadcast, keepdims=True),
+    expected = jnp.sum(cotangent * mixed, -1).reshape(len(query), -1, 1)
+    cotangent = _operand(cotangent, precision)
+    logits = (contract("ntd,nsd->nts", cotangent, value) - expected) * weights.astype(jnp.float32)
+    flat = (
+        contract("nts,nsd->ntd", logits.astype(precision), key),
+        contract("nts,ntd->nsd", logits.astype(precision), query),
+        contract("nts,ntd->nsd", weights, cotangent),
+        logits,
     )
+    *inputs, logits = (x.reshape(*mixed.shape[:2], *x.shape[1:]) for x in flat)
+    return *inputs, logits.sum([axis for axis in (0, 1) if additive.shape[axis] == 1], keepdims=True)
 
 
 _attend.defvjp(_attend_forward, _attend_backward)

@@ -28,7 +28,7 @@ def gelu(x: Array) -> Array:
 
 
 MLPS: dict[str, Callable[..., Array]] = {
-    "relu2": partial(mlp, activation=lambda x: jnp.square(jax.nn.relu(x))),
+    "relu2": partial(mlp, activation=lambda x: jnp.where(x < 0, 0, x * x)),
     "gelu": partial(mlp, activation=gelu),
     "gelu-tanh": partial(mlp, activation=jax.nn.gelu),
     "swiglu": partial(mlp, activation=jax.nn.silu, gated=True),
