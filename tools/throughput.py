@@ -19,6 +19,7 @@ from lmjax.parallel.devices import prepare_process, training_precision
 from lmjax.training.driver import Driver
 
 PEER_SCRIPT = str(Path(__file__).with_name("torch_peer.py"))
+STREAM_TOKENS = 2**22
 Timer = Callable[[int], float]  # takes that many steps, and returns tokens/s
 
 
@@ -32,15 +33,15 @@ class Shape(NamedTuple):
     bias: bool = False
 
 
-def lmjax_timer(shape: Shape, documents: int = 1, **model_settings: Any) -> Timer:
+def lmjax_timer(shape: Shape, document_tokens: int = STREAM_TOKENS, **model_settings: Any) -> Timer:
     """The steps that `lmjax train` takes, making the batches included, on random tokens."""
     prepare_process()
     sizes = {name: getattr(shape, name) for name in ("width", "layers", "heads", "context", "bias")}
     settings: dict[str, Any] = GPT2_BLOCK | sizes | model_settings
     model = ModelConfig(**settings, vocab_size=shape.vocab, precision=training_precision())
     config = TrainConfig(batch=shape.batch, model=model, optimizer=OptimizerConfig("adamw", 6e-4, weight_decay=0.01))
-    tokens = np.random.default_rng(0).integers(shape.vocab, size=2**22, dtype=np.int32)
-    driver = Driver(config, TokenStream(np.array_split(tokens, documents), Boundaries(0, None)))
+    tokens = np.random.default_rng(0).integers(shape.vocab, size=STREAM_TOKENS, dtype=np.int32)
+    driver = Driver(config, TokenStream(np.array_split(tokens, STREAM_TOKENS // document_tokens), Boundaries(0, None)))
     state, seconds_a_step = driver.first_state(), 1.0
 
     def timer(steps: int) -> float:

@@ -43,7 +43,7 @@ def _fail(message: object) -> NoReturn:
     sys.exit(2)
 
 
-def main() -> None:
+def _set_up_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -51,6 +51,13 @@ def main() -> None:
     notes.addHandler(logging.StreamHandler())
     notes.setLevel(logging.INFO)
     notes.propagate = False
+    # When one read or write fails, Orbax raises, and also prints a traceback for each that was under way.
+    logging.getLogger().addHandler(logging.NullHandler())
+    sys.unraisablehook = lambda _: None
+
+
+def main() -> None:
+    _set_up_output()
     # Importing JAX makes many objects and no garbage; collecting among them is a fifth of start-up.
     gc.set_threshold(200_000)
     try:

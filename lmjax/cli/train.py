@@ -11,14 +11,6 @@ from lmjax.config.presets import PRESETS
 from lmjax.config.schema import Part
 from lmjax.config.settings import FIELDS, GROUPS, value_type
 
-_BOOLEAN: Any = tyro.constructors.PrimitiveConstructorSpec(
-    nargs="*",
-    metavar="[true|false]",
-    instance_from_str=lambda words: {"": True, "true": True, "false": False}.get(" ".join(words).lower(), words[:1]),
-    is_instance=lambda value: value is None or isinstance(value, bool),
-    str_from_instance=lambda value: [str(value).lower()],
-)
-
 
 def _flag(key: str) -> tuple[str, Any, None]:
     """A setting as a flag that is `None` unless given, so that presets and automatic choices show through."""
@@ -29,8 +21,6 @@ def _flag(key: str) -> tuple[str, Any, None]:
     described = tyro.conf.arg(
         help=text, help_behavior_hint="", metavar="PATH ..." if get_origin(kind) is tuple else None
     )
-    if kind is bool:
-        return field.name, Annotated[bool | None, _BOOLEAN, described], None
     return field.name, Annotated[(str if kind == Part else kind) | None, described], None
 
 

@@ -31,6 +31,7 @@ def _gpt2(layers: int, width: int, learning_rate: float) -> dict[str, Any]:
 
 
 PRESETS: dict[str, dict[str, Any]] = {
+    "demo": {"minutes": 0.6},
     "char-quick": {
         "tokenizer": "char",
         "steps": 120,

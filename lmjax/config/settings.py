@@ -36,7 +36,7 @@ def value_type(key: str) -> Any:
 
 
 def as_paths(value: Any) -> tuple[str, ...]:
-    return tuple(map(os.fspath, [value] if isinstance(value, str | os.PathLike) else value))
+    return tuple(os.fspath(path) for path in ([value] if isinstance(value, str | os.PathLike) else value))
 
 
 def checked(key: str, value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Setting text aside for validation. It depends on the text alone, not on the seed or the tokenizer."""
 
+import bisect
 import itertools
 from collections.abc import Sequence
 
@@ -19,7 +20,7 @@ def _cut(documents: Sequence[str], edges: Sequence[int]) -> tuple[list[str], lis
     sides: tuple[list[str], list[str]] = ([], [])
     start = 0
     for document in documents:
-        first, last = np.searchsorted(edges, [start, start + len(document) - 1], side="right")
+        first, last = bisect.bisect(edges, start), bisect.bisect(edges, start + len(document) - 1)
         cuts = [0, *(edge - start for edge in edges[first:last]), len(document)]
         for stretch, (low, high) in enumerate(itertools.pairwise(cuts), start=first):
             if document[low:high].strip():
@@ -47,9 +48,10 @@ def split(documents: Sequence[str], holdout: Holdout) -> tuple[list[str], list[s
     if holdout == "tail":
         return _cut(documents, [int(total * (1 - SHARE))])
     held_out = min(int(total * SHARE), MAX_HELD_OUT)
-    if len(documents) < MANY_DOCUMENTS or lengths.max() > held_out:
-        return _cut(documents, _block_edges("".join(documents), held_out))
-    count = max(1, round(len(documents) * held_out / total))
     # By content, so that a copy of a held-out document is not trained on.
-    chosen = dict.fromkeys(documents[(2 * each + 1) * len(documents) // (2 * count)] for each in range(count))
+    distinct = list(dict.fromkeys(documents))
+    if len(distinct) < MANY_DOCUMENTS or lengths.max() > held_out:
+        return _cut(documents, _block_edges("".join(documents), held_out))
+    count = max(1, round(len(distinct) * held_out / total))
+    chosen = dict.fromkeys(distinct[(2 * each + 1) * len(distinct) // (2 * count)] for each in range(count))
     return [document for document in documents if document not in chosen], list(chosen)

@@ -53,11 +53,11 @@ class Decoder:
         on_text: Callable[[str], object] | None = None,
     ) -> Iterator[Generation]:
         """`on_text` hears the first prompt's continuation as it is made."""
-        entropy = np.random.SeedSequence(seed).entropy
+        seeds = np.random.SeedSequence(seed)
         for first in range(0, len(prompts), MAX_ROWS):
             group = prompts[first : first + MAX_ROWS]
             encoded = self._encode(group)
-            randoms = [np.random.default_rng([entropy, first + row]) for row in range(len(group))]  # type: ignore[list-item]
+            randoms = [np.random.default_rng(each) for each in seeds.spawn(len(group))]
             texts = [_Continuation(self.tokenizer, *pair) for pair in zip(group, encoded, strict=True)]
             burst = STREAM_BURST if on_text else MAX_BURST
             for made in sample(self.stepper, encoded, randoms, filters, new_tokens, self._stop, burst):

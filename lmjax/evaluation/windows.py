@@ -41,7 +41,7 @@ class WindowedScorer:
 
     def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> list[NDArray[np.float64]]:
         stride = resolve_stride(stride, self.window)
-        by_width = defaultdict(list)
+        by_width: dict[int, list[Window]] = defaultdict(list)
         for index, document in enumerate(documents):
             # By document, so that a long text's short last window needs no program of its own.
             by_width[min(bucket(len(document)), self.window)] += _windows(index, len(document), self.window, stride)

@@ -59,7 +59,7 @@ class GPT(nn.Module):
         if not config.tied_head:
             table = self.param("head", normal(GPT2_SCALE if config.weight_init == "gpt2" else 0), table.shape)
         elif config.weight_init == "fan-in":
-            x /= config.width  # a unit-scale embedding would otherwise start with logits as large as the width
+            x *= config.width**-0.5  # the embedding has unit scale, too large for an output layer
         return x, Head(table, config.logit_cap, config.precision)
 
     def _ngram_embedding(self, tokens: Ids, positions: Ids) -> Stream:

@@ -54,7 +54,7 @@ def alibi(config: ModelConfig, queries: Positions, keys: Positions) -> Encoding:
     # The paper's slopes: geometric for a power of two of heads, then every other slope of the next power.
     whole = 1 << (config.heads.bit_length() - 1)
     steps = np.concatenate([np.arange(whole) + 1, np.arange(config.heads - whole) + 0.5])
-    slopes = (2 ** (-8 * steps / whole)).astype(np.float32)
+    slopes = jnp.asarray(2 ** (-8 * steps / whole), jnp.float32)
     return Encoding(bias=-slopes[:, None, None] * jnp.abs(queries[:, None, :, None] - keys[:, None, None, :]))
 
 

@@ -1,6 +1,7 @@
 """Checkpoints, in `RUN/checkpoints/STEP`. Orbax gives a folder its step's name only once it is whole."""
 
 import math
+import os
 import re
 import shutil
 from dataclasses import dataclass
@@ -23,6 +24,10 @@ class Checkpoint:
     step: int
     valid_loss: float | None  # None when saved between evaluations
 
+    @property
+    def run(self) -> Path:
+        return self.path.parent.parent
+
     def restore(self, item: str, like: Any) -> Any:
         """`weights` or `training`, in the shapes of `like`, on this machine's device wherever it was saved."""
         device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
@@ -31,8 +36,7 @@ class Checkpoint:
             return ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(self.path.resolve() / item, wanted)
         except Exception as error:  # Orbax and TensorStore raise many kinds, the bare Exception among them
             raise UserError(
-                f"Cannot load {self.path}: it is damaged, or was saved from a model of another shape "
-                f"({str(error).partition(chr(10))[0]:.200})."
+                f"{self.path} is damaged, or does not fit this model ({error!s:.150}). Try another, as RUN@STEP."
             ) from error
 
 
@@ -85,8 +89,8 @@ def save_checkpoint(run: Path, step: int, weights: Any, training: Any, valid_los
                 manager.save(step, args=items, force=True)
         except ValueError as error:  # TensorStore's form of a failed write
             _remove_unfinished(folder)
-            reason = re.search(r"OS error \d+: ?(?:\w+ )?([^\]]*)", str(error))
-            raise OSError(reason[1] if reason else f"{error!s:.200}") from error
+            code = re.search(r"os_error_code='(\d+)'", str(error))
+            raise OSError(os.strerror(int(code[1])) if code else f"{error!s:.200}") from error
         checkpoints = list_checkpoints(run)
         for stale in set(checkpoints[:-keep]) - {best_of(checkpoints)}:
             # Renamed first, so that a half-deleted checkpoint never passes for a whole one.

@@ -59,7 +59,7 @@ def find_sources(path: str) -> list[Source]:
     matches = sorted(map(Path, glob.glob(pattern, recursive=True))) if path else []  # noqa: PTH207 (absolute patterns)
     if not matches:
         raise UserError(f"{path}: no such file or folder. Check the path.")
-    matches = [match for match in matches if not any(map(_is_run, match.parents[: len(match.parts) - 1]))] or matches
+    matches = [match for match in matches if not any(map(_is_run, [match, *match.parents]))] or matches
     try:
         files = [file for match in matches for file in (_walk(match) if match.is_dir() else [match])]
     except OSError as error:

@@ -185,7 +185,7 @@ class WordTokenizer(Tokenizer):
         parts = []
         for token in ids:
             spaced = token != self.end_id and after not in (None, self.end_id)
-            parts.append(b" " * spaced + self.pieces[token])
+            parts.append(b" " + self.pieces[token] if spaced else self.pieces[token])
             after = token
         return b"".join(parts)
 

@@ -107,7 +107,7 @@ def _train(job: Job, state: State, log: MetricsLog, reporter: Reporter, received
                 plot_loss(job.run.path, log.rows)
                 plotted_at = saved_at
         note = "" if valid_loss is None else f"valid loss {valid_loss:.4f}"
-        reporter.advance(step, config.steps, losses.mean(), rate, (config.steps - step) * seconds_a_step, note)
+        reporter.advance(step, config.steps, float(losses.mean()), rate, (config.steps - step) * seconds_a_step, note)
         if stopping:
             break
     return step

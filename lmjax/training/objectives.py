@@ -1,9 +1,10 @@
 """Objectives: what a model is shown, and how it is scored."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jaxtyping import Array, Float, UInt32
 
 from lmjax.config.schema import ModelConfig
@@ -11,7 +12,8 @@ from lmjax.data.batches import Batch
 from lmjax.models.gpt import forward
 
 
-class Tally(NamedTuple):
+@struct.dataclass
+class Tally:
     """Summed loss and token count, so that shards and micro-batches add up exactly."""
 
     total: Float[Array, ""]

@@ -15,7 +15,7 @@ from lmjax.config.schema import OptimizerConfig
 def schedule(config: OptimizerConfig, peak: ArrayLike, steps: ArrayLike) -> optax.Schedule:
     """Written out because Optax's schedules need their length when tracing, and here runs of any length share code."""
 
-    def rate(step: ArrayLike) -> ArrayLike:
+    def rate(step: Any) -> ArrayLike:
         warmup = config.warmup * steps
         rise = jnp.minimum(1, (step + 1) / (warmup + 1))
         if config.schedule == "cosine":

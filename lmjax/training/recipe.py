@@ -63,7 +63,7 @@ def choose(asked: Settings, tokens: int, vocab_size: int, machine: Machine) -> S
     flops = machine.flops * (60 * asked["minutes"] if "minutes" in asked else machine.default_seconds)
 
     size = _largest_trainable(tokens, vocab_size, flops)
-    heads = asked.get("model.heads", asked.get("model.kv_heads", 1))
+    heads = asked.get("model.heads") or asked.get("model.kv_heads") or 1
     width = pick("model.width", -(-size.width // (2 * heads)) * 2 * heads)
     size = Size(pick("model.layers", size.layers), width, pick("model.context", min(size.context, max(8, tokens // 4))))
     head_counts = [count for count in range(heads, width + 1, heads) if width % (2 * count) == 0]

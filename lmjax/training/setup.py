@@ -3,12 +3,13 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 
 from lmjax.config.plugins import Plugin, import_parts, supply_parts
-from lmjax.config.schema import TrainConfig
-from lmjax.config.settings import Settings, flatten
+from lmjax.config.schema import ModelConfig, TrainConfig
+from lmjax.config.settings import Settings, flatten, to_config
 from lmjax.data import holdout
 from lmjax.data.batches import TokenStream
 from lmjax.data.boundaries import Boundaries, is_running_text
@@ -60,6 +61,14 @@ def _inherit(asked: Settings, plugins: Plugin | Sequence[Plugin]) -> tuple[Setti
     return supply_parts(kept, plugins) | {"tokenizer": parent["tokenizer"]}, choose_checkpoint(folder, which)
 
 
+def _initial_params(parent: Checkpoint, model: ModelConfig, plugins: Plugin | Sequence[Plugin]) -> Any:
+    settings = supply_parts(Run.open(parent.run).model_settings, plugins)
+    shapes = param_shapes(model)
+    if shapes != param_shapes(dataclasses.replace(to_config(settings).model, vocab_size=model.vocab_size)):
+        raise UserError(f"--init {parent.run} has weights of another shape. Leave out the --model flags that differ.")
+    return parent.restore("weights", shapes)
+
+
 def _too_short(paths: Sequence[str], detail: str) -> UserError:
     return UserError(f"{', '.join(map(public_name, paths))} is too short to train on: {detail}. Give more text.")
 
@@ -84,7 +93,7 @@ def prepare_job(out: Path, asked: Settings, plugins: Plugin | Sequence[Plugin]) 
 
     tokenizer: Tokenizer
     if has_started or parent:
-        tokenizer = load_tokenizer((parent.path.parent.parent if parent else out) / FILE_NAME)
+        tokenizer = load_tokenizer((parent.run if parent else out) / FILE_NAME)
     else:
         tokenizer = make_tokenizer(settings["tokenizer"], train, settings.get("vocab_size"))
     running_text = is_running_text(train)
@@ -100,7 +109,7 @@ def prepare_job(out: Path, asked: Settings, plugins: Plugin | Sequence[Plugin]) 
     config = configure(settings, tokenizer, settings.get("precision") or devices.training_precision())
     environment = {"hardware": devices.describe_hardware(), "precision": config.model.precision, **software_versions()}
     run = existing or Run(out, asked, {}, running_text, {"sha256": digest, **counts}, environment)
-    params = parent.restore("weights", param_shapes(config.model)) if parent else None
+    params = _initial_params(parent, config.model, plugins) if parent else None
     job = Job(run, config, tokenizer, boundaries, stream, valid_tokens, params)
     return job if existing else _freeze(job)
 

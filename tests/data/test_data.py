@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lmjax.data import holdout
+from lmjax.data.batches import TokenStream
+from lmjax.data.boundaries import Boundaries, is_running_text
+from lmjax.text.reading import read_documents
+
+
+@given(st.lists(st.integers(1, 3000), min_size=1, max_size=130), st.sampled_from(["spread", "tail"]))
+def test_the_two_sides_share_nothing_and_lose_nothing(sizes, how):
+    numbers = iter(range(sum(sizes) + 200))
+    documents = ["".join(f"{next(numbers):06}\n" for _ in range(size)) for size in [200, *sizes]]
+    train, valid = holdout.split(documents, how)
+    assert sorted("".join(train + valid).replace("\n", "")) == sorted("".join(documents).replace("\n", ""))
+    assert 0 < len("".join(valid)) < 0.5 * len("".join(train))
+    if how == "spread":
+        assert sorted("".join(train + valid).split()) == "".join(documents).split()
+
+
+def test_the_tail_is_nanogpt_s_split():
+    text = "abcdefg" * 15_934
+    assert holdout.split([text], "tail") == ([text[: int(len(text) * 0.9)]], [text[int(len(text) * 0.9) :]])
+
+
+def test_records_are_held_out_whole_with_their_copies_and_capped(monkeypatch):
+    documents = [f"record {n % 151:03}" for n in range(1000)]
+    train, valid = holdout.split(documents, "spread")
+    assert set(valid) < set(documents) and not set(train) & set(valid) and len(train) > 800
+    monkeypatch.setattr(holdout, "MAX_HELD_OUT", 50)
+    assert len(holdout.split([f"record {n:03}" for n in range(1000)], "spread")[1]) == 5
+
+
+def test_a_licence_at_the_end_is_not_the_validation_set(real_data):
+    (text,) = read_documents(real_data / "rur" / "59112-0.txt")
+    valid, licence = holdout.split([text], "spread")[1], text[text.index("End of") :]
+    assert sum(map(len, valid)) == pytest.approx(len(text) / 10, rel=0.05)
+    assert sum(block in licence for block in valid) < len(valid) / 4
+
+
+def test_running_text_is_few_documents_of_many_lines():
+    assert is_running_text(["a\nb\nc\n"]) and not is_running_text(["a", "b"]) and not is_running_text(["a\nb\n"] * 100)
+
+
+@given(st.lists(st.integers(8, 60), min_size=1, max_size=8), st.integers(2, 8), st.integers(1, 5), st.integers(0, 9))
+def test_batches_cover_each_epoch_and_restart_at_documents(lengths, context, rows, seed):
+    documents = np.split(np.arange(1, sum(lengths) + 1, dtype=np.int32), np.cumsum(lengths)[:-1])
+    stream, firsts = TokenStream(documents, Boundaries(0, None)), [document[0] for document in documents]
+    steps = (sum(lengths) // context + 2) // rows + 1
+    batches = [stream.batch(seed, step, rows, context) for step in range(steps)]
+    assert set(np.ravel([batch.targets for batch in batches])) == set(range(1, sum(lengths) + 1))
+    for batch in batches:
+        starts = np.isin(batch.targets, firsts)
+        assert np.array_equal(batch.inputs, np.where(starts, 0, batch.targets - 1))
+        assert len(lengths) == 1 or np.array_equal(np.diff(batch.segments), starts[:, 1:])
+    assert np.array_equal(
+        TokenStream(documents, Boundaries(0, None)).batch(seed, steps - 1, rows, context).targets, batch.targets
+    )
+
+
+def test_each_record_ends_in_one_stop_token():
+    assert TokenStream([np.int32([5, 6]), np.int32([7, 0])], Boundaries(0, 0)).tokens.tolist() == [5, 6, 0, 7, 0]

@@ -1,0 +1,60 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from lmjax.models.gpt import param_shapes
+
+ROOT = Path(__file__).parent.parent
+LMJAX = [sys.executable, "-m", "lmjax"]
+TINY_MODEL = {"layers": 1, "width": 32, "heads": 2, "context": 32, "dropout": 0.1}
+TINY = {"batch": 8, "model": TINY_MODEL, "optimizer": {"weight_decay": 0.1}, "quiet": True}
+TINY_FLAGS = [
+    "--batch=8",
+    "--optimizer.weight-decay=0.1",
+    *(f"--model.{key}={value}" for key, value in TINY_MODEL.items()),
+]
+
+
+def run_lmjax(*arguments, status=0, stdin=b"", env=None, **options):
+    command = [*LMJAX, *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, capture_output=True, env=os.environ | (env or {}), **options)
+    out, err = done.stdout.decode(), done.stderr.decode()
+    assert done.returncode == status and "Traceback" not in err, err
+    return out, err
+
+
+def random_params(config, seed=0):
+    """Unlike the initial weights, none is zero, so every path shows in the output."""
+    random = np.random.default_rng(seed)
+    return jax.tree.map(lambda x: jnp.asarray(random.normal(0, 0.3, x.shape), jnp.float32), param_shapes(config))
+
+
+def assert_trees_close(found, expected, tolerance):
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * max(1.0, np.abs(b).max()))
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+@struct.dataclass
+class TrigramStepper:
+    """A toy model whose state matters, so that a search that mixes up its rows is caught."""
+
+    table: jax.Array  # [older token, newer token, next token]
+    window: int = struct.field(pytree_node=False, default=64)
+
+    def prefill(self, tokens, lengths, capacity):
+        rows = jnp.arange(len(tokens))
+        newer = tokens[rows, lengths - 1]
+        return self.table[tokens[rows, jnp.maximum(lengths - 2, 0)], newer], newer
+
+    def step(self, state, tokens):
+        return self.table[state, tokens], tokens
