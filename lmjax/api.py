@@ -177,5 +177,10 @@ def train(
     prepare_process()
     folder = Path(out).expanduser() if out else _default_out(asked.get("data", ()))
     job = prepare_job(folder, asked, plugin)
-    run_job(job, Reporter(quiet))
-    return load(folder, plugin=[part for part in flatten(job.config).values() if callable(part)])
+    reporter = Reporter(quiet)
+    run_job(job, reporter)
+    model = load(folder, plugin=[part for part in flatten(job.config).values() if callable(part)])
+    if not quiet:
+        # This also leaves the sampler in the compile cache, so that the first `generate` starts at once.
+        reporter.say(f"Sample: {model.generate(max_new_tokens=60, temperature=0.8, seed=0)[0].text!r}")
+    return model

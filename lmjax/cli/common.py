@@ -13,12 +13,16 @@ from lmjax.interface import UserError
 
 
 def option(help: str, metavar: str | None = None) -> Any:
-    return tyro.conf.arg(help=help, metavar=metavar)
+    # The parser would add "(default: None)" to a help that already says what happens.
+    hint = "" if "Default:" in help else None
+    return tyro.conf.arg(help=help, metavar=metavar, help_behavior_hint=hint)
 
 
 MODEL_HELP = "A run folder (its best checkpoint), RUN@latest or RUN@STEP."
 ModelName = Annotated[str, tyro.conf.Positional, option(MODEL_HELP, "MODEL")]
-Plugins = Annotated[tuple[str, ...], option("Modules or .py files that hold the run's own parts.", "MODULE ...")]
+Plugins = Annotated[
+    tuple[str, ...], option("Modules or .py files that hold the run's own parts. Default: none.", "MODULE ...")
+]
 Json = Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Print JSON.")]
 Encoding = Annotated[str, option("Text encoding of the files.")]
 TextField = Annotated[str, option("The field of a JSONL record that holds its text.")]

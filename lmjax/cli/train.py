@@ -18,9 +18,7 @@ def _flag(key: str) -> tuple[str, Any, None]:
     text = field.metadata["help"]
     if "Default:" not in text and field.default is not None:
         text += f" Default: {str(field.default).lower()}."
-    described = tyro.conf.arg(
-        help=text, help_behavior_hint="", metavar="PATH ..." if get_origin(kind) is tuple else None
-    )
+    described = option(text, "PATH ..." if get_origin(kind) is tuple else None)
     return field.name, Annotated[(str if kind == Part else kind) | None, described], None
 
 
@@ -35,8 +33,12 @@ def _command() -> Any:
     }
     fields = [
         ("out", Annotated[str | None, option("The run folder. Default: runs/NAME, after the data.", "RUN")], None),
-        ("preset", Annotated[str | None, option(f"One of {', '.join(PRESETS)}.", "NAME")], None),
-        ("config", Annotated[str | None, option("A TOML file of settings; flags override it.", "FILE")], None),
+        ("preset", Annotated[str | None, option(f"One of {', '.join(PRESETS)}. Default: none.", "NAME")], None),
+        (
+            "config",
+            Annotated[str | None, option("A TOML file of settings; flags override it. Default: none.", "FILE")],
+            None,
+        ),
         *(_flag(key) for key in FIELDS if "." not in key),
         ("plugin", Plugins, ()),
         ("quiet", Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Show no progress.")], False),

@@ -31,7 +31,7 @@ def _gpt2(layers: int, width: int, learning_rate: float) -> dict[str, Any]:
 
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "demo": {"minutes": 0.6},
+    "demo": {"tokenizer": "char", "minutes": 0.6},
     "char-quick": {
         "tokenizer": "char",
         "steps": 120,
@@ -49,7 +49,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "char-best": {
         "tokenizer": "char",
-        "steps": 1500,
+        "steps": 1400,
         "batch": 32,
         "model": {"layers": 4, "width": 160, "heads": 5, "context": 128, "token_shift": 2, "dropout": 0.05},
         "optimizer": {"name": "muon", "learning_rate": 0.015, "adam_rate_factor": 0.7, "weight_decay": 0.2},

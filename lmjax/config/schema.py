@@ -1,4 +1,4 @@
-"""Every setting of a training run. `None` means that lmjax chooses."""
+"""Every setting of a training run. Where a default is automatic, training/recipe.py chooses it."""
 
 import dataclasses
 import math
@@ -22,11 +22,11 @@ def setting(default: Any, help: str, *, low: float = 0, high: float = math.inf, 
 class ModelConfig:
     """The transformer. Sizes not given follow from the data and the hardware."""
 
-    layers: int = setting(4, "Number of blocks.", low=1)
-    width: int = setting(128, "Features in the residual stream.", low=1)
-    heads: int = setting(4, "Query heads; must divide the width.", low=1)
+    layers: int = setting(4, "Number of blocks. Default: automatic.", low=1)
+    width: int = setting(128, "Features in the residual stream. Default: automatic.", low=1)
+    heads: int = setting(4, "Query heads; must divide the width. Default: automatic.", low=1)
     kv_heads: int | None = setting(None, "Key and value heads, for grouped-query attention. Default: heads.", low=1)
-    context: int = setting(128, "Tokens the model reads at once.", low=2)
+    context: int = setting(128, "Tokens the model reads at once. Default: automatic.", low=2)
     mlp_width: int | None = setting(None, "Hidden features of the MLP. Default: 4 x width, 8/3 for swiglu.", low=1)
     attention: Part = setting("auto", "auto, reference, blocked, cudnn, or module:Name.")
     window: int | None = setting(None, "Sliding-window attention over this many tokens. Default: all.", low=1)
@@ -39,10 +39,10 @@ class ModelConfig:
     bias: bool = setting(False, "Add biases to linear layers and LayerNorm.")
     tied_head: bool = setting(False, "Use the token embedding as the output layer.")
     logit_cap: float | None = setting(None, "Soft-cap logits at this size with tanh. Default: no cap.", low=1e-3)
-    token_shift: int = setting(0, "Mix this many earlier positions into each branch's input.", high=16)
+    token_shift: int = setting(2, "Mix this many earlier positions into each branch's input.", high=16)
     ngram_order: int = setting(1, "Add hashed embeddings of the last 2 to this many tokens; 1 is off.", low=1, high=16)
     ngram_rows: int = setting(4096, "Rows in the hashed n-gram table.", low=1)
-    dropout: float = setting(0.0, "Share of the embedding's and each branch's output dropped in training.", high=0.99)
+    dropout: float = setting(0.0, "Share of each branch's output dropped in training. Default: automatic.", high=0.99)
     weight_init: Literal["fan-in", "gpt2"] = setting("fan-in", "Fan-in with zero output layers, or GPT-2's 0.02.")
     remat: bool = setting(False, "Recompute each block in the backward pass, to save memory.", may_change=True)
     scan_layers: bool = setting(False, "Compile one block and loop over it. Default: above 12 layers.")
@@ -71,7 +71,7 @@ class OptimizerConfig:
     name: Part = setting("muon", "muon, adamw, sgd, or module:Name.")
     learning_rate: float = setting(0.02, "Peak rate. Default: chosen for the optimizer and the model.")
     adam_rate_factor: float = setting(1.0, "With muon: AdamW's rate on embeddings, head and gains, over the peak rate.")
-    weight_decay: float = setting(0.0, "Decoupled decay of matrices, multiplied by the rate.")
+    weight_decay: float = setting(0.0, "Decoupled decay of matrices, multiplied by the rate. Default: automatic.")
     momentum: float = setting(0.9, "Momentum of Muon and SGD; AdamW's beta 1.", high=0.9999)
     beta2: float = setting(0.95, "AdamW's beta 2.", high=0.999999)
     clip: float = setting(1.0, "Largest global gradient norm; 0 is off.")
@@ -98,8 +98,8 @@ class TrainConfig:
     steps: int = setting(1000, "Optimizer steps. Default: by data size and hardware.", low=1, high=2**31 - 1)
     minutes: float | None = setting(None, "Train for about this long, instead of --steps.", low=1e-3)
     seed: int = setting(0, "Seed of the weights, the data order and dropout.", high=2**32 - 1)
-    batch: int = setting(32, "Rows of `context` tokens in one optimizer step.", low=1)
-    accumulate: int = setting(1, "Split each batch into this many parts, to save memory.", low=1, may_change=True)
+    batch: int = setting(32, "Rows of `context` tokens in one optimizer step. Default: automatic.", low=1)
+    accumulate: int = setting(1, "Parts of a batch, to save memory. Default: automatic.", low=1, may_change=True)
     objective: Part = setting("causal", "causal, or module:Name.")
     precision: Precision | None = setting(None, "Operands of matrix products. Default: by hardware.", may_change=True)
     eval_every: int = setting(250, "Steps between evaluations, each saved. Default: by cost.", low=1, may_change=True)

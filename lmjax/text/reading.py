@@ -14,7 +14,7 @@ from typing import IO, Any, TypeAlias
 
 from lmjax.config.settings import as_paths
 from lmjax.interface import UserError
-from lmjax.text.sources import Source, find_sources, is_url
+from lmjax.text.sources import Source, find_sources, is_url, report_skipped
 
 log = logging.getLogger(__name__)
 
@@ -117,11 +117,6 @@ def _holds_records(source: Source) -> bool:
     return (path.with_suffix("") if path.suffix in COMPRESSIONS else path).suffix in RECORD_SUFFIXES
 
 
-def _report_skipped(names: Sequence[Source], why: str) -> None:
-    if names:
-        log.warning("Skipped %d %s file(s), such as %s.", len(names), why, names[0])
-
-
 def read_documents(paths: Paths, encoding: str = "utf-8", text_field: str = "text") -> list[str]:
     """Every document of the files, folders, globs and URLs given, in order. Each path must hold some text."""
     documents: list[str] = []
@@ -146,10 +141,10 @@ def read_documents(paths: Paths, encoding: str = "utf-8", text_field: str = "tex
             elif len(usable) < len(found):
                 log.warning("%s: skipped %d record(s) with empty text.", source, len(found) - len(usable))
             documents += usable
-        _report_skipped(binary, "binary")
+        report_skipped(binary, "binary file(s)")
         if len(documents) == count_before and not (empty and len(as_paths(paths)) > 1):
             raise UserError(f"{Source(path, True)} is empty or holds no text. Give a path with some text in it.")
-        _report_skipped(empty, "empty")
+        report_skipped(empty, "empty file(s)")
     if not documents:
         raise UserError("The files given are all empty. Give a path with some text in it.")
     return documents

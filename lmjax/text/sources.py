@@ -3,7 +3,7 @@
 import glob
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -38,15 +38,20 @@ def _is_run(folder: Path) -> bool:
     return (folder / "run.json").exists() and (folder / "tokenizer.json").exists()
 
 
-def _walk(folder: Path) -> Iterator[Path]:
+def report_skipped(names: Sequence[object], what: str) -> None:
+    if names:
+        log.warning("Skipped %d %s, such as %s.", len(names), what, names[0])
+
+
+def _walk(folder: Path, skipped: list[Path]) -> Iterator[Path]:
     """Files in a fixed order. Hidden ones hold history and secrets, and a run's own output is not its data."""
     for entry in sorted(folder.iterdir()):
         if entry.is_file() and not entry.name.startswith("."):
             yield entry
         elif entry.name.startswith(".") or entry.is_symlink() or not entry.is_dir() or _is_run(entry):
-            log.info("Skipped %s: hidden, a link, or an lmjax run.", entry)
+            skipped.append(entry)
         else:
-            yield from _walk(entry)
+            yield from _walk(entry, skipped)
 
 
 def find_sources(path: str) -> list[Source]:
@@ -60,8 +65,10 @@ def find_sources(path: str) -> list[Source]:
     if not matches:
         raise UserError(f"{path}: no such file or folder. Check the path.")
     matches = [match for match in matches if not any(map(_is_run, [match, *match.parents]))] or matches
+    skipped: list[Path] = []
     try:
-        files = [file for match in matches for file in (_walk(match) if match.is_dir() else [match])]
+        files = [file for match in matches for file in (_walk(match, skipped) if match.is_dir() else [match])]
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    report_skipped(skipped, "hidden, linked or run folder entries")
     return [Source(os.fspath(file), named=False) for file in dict.fromkeys(files)]

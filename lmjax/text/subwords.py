@@ -52,7 +52,8 @@ class SubwordTokenizer(Tokenizer):
     @classmethod
     def train(cls, documents: Sequence[str], vocab_size: int | None) -> Self:
         require_room(cls.kind, vocab_size, RESERVED + 40)
-        size = vocab_size or cls.default_size
+        # An alphabet of thousands needs room for merges on top.
+        size = vocab_size or max(cls.default_size, min(32_768, 2 * len(characters_by_frequency(documents))))
         model = io.BytesIO()
         sentencepiece.SentencePieceTrainer.train(
             # The last span makes sure that a space is a piece, whatever the text.

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from lmjax.config.settings import Settings
 
-SUBWORDS_FROM = 5_000_000  # characters; on less text, characters do as well in the same time
-MAX_EPOCHS = 12
+MAX_EPOCHS = 10
 MIN_STEPS = 100
 MAX_EVALUATIONS = 20
+LARGE_VOCABULARY = 1000
+FLOPS_A_CHARACTER = 3.6e7  # about four passes of a small character model
+MAX_CHARACTERS = 5_000_000
 
 
 class Machine(NamedTuple):
@@ -33,6 +35,7 @@ class Size(NamedTuple):
 SIZES = [
     Size(2, 64, 64),
     Size(3, 96, 128),
+    Size(3, 128, 128),
     Size(4, 128, 128),
     Size(4, 160, 128),
     Size(4, 192, 128),
@@ -43,15 +46,25 @@ SIZES = [
 ]
 
 
-def choose_tokenizer(characters: int) -> Settings:
-    return {"tokenizer": "char" if characters < SUBWORDS_FROM else "bpe"}
+def _budget(asked: Settings, machine: Machine) -> float:
+    return machine.flops * (60 * asked["minutes"] if "minutes" in asked else machine.default_seconds)
+
+
+def choose_tokenizer(asked: Settings, characters: int, machine: Machine) -> Settings:
+    """Characters do best when there is time to read them several times; subwords cover more text in less."""
+    flops = _budget(asked, machine)
+    if "tokenizer" in asked:
+        return asked
+    if characters < min(MAX_CHARACTERS, max(100_000, flops / FLOPS_A_CHARACTER)):
+        return {"tokenizer": "char"} | asked
+    return {"tokenizer": "bpe"} | ({"vocab_size": 32_768} if flops > 1e16 and characters > 5e7 else {}) | asked
 
 
 def _largest_trainable(tokens: int, vocab_size: int, flops: float) -> Size:
     """The largest model that the budget and the data can both feed."""
 
     def is_fed(size: Size) -> bool:
-        return flops / size.flops_per_token(vocab_size) >= 5 * size.body() and 3 * tokens >= size.body()
+        return flops / size.flops_per_token(vocab_size) >= 4 * size.body() and 7 * tokens >= size.body()
 
     return max(filter(is_fed, SIZES), key=Size.body, default=SIZES[0])
 
@@ -60,17 +73,17 @@ def choose(asked: Settings, tokens: int, vocab_size: int, machine: Machine) -> S
     """Every automatic choice, each made in the light of what was asked for and of the choices before it."""
     chosen = dict(asked)
     pick = chosen.setdefault
-    flops = machine.flops * (60 * asked["minutes"] if "minutes" in asked else machine.default_seconds)
+    flops = _budget(asked, machine)
 
     size = _largest_trainable(tokens, vocab_size, flops)
     heads = asked.get("model.heads") or asked.get("model.kv_heads") or 1
     width = pick("model.width", -(-size.width // (2 * heads)) * 2 * heads)
     size = Size(pick("model.layers", size.layers), width, pick("model.context", min(size.context, max(8, tokens // 4))))
     head_counts = [count for count in range(heads, width + 1, heads) if width % (2 * count) == 0]
-    ideal = width / (32 if width < 256 else 64)
+    ideal = width / (64 if width > 64 and width % 64 == 0 else 32)  # CPU kernels are built for 64 columns
     pick("model.heads", min(head_counts, key=lambda count: abs(count - ideal), default=heads))
     pick("model.scan_layers", size.layers > 12)
-    pick("model.token_shift", 2)
+    pick("model.tied_head", vocab_size > LARGE_VOCABULARY)
 
     affordable = min(flops / size.flops_per_token(vocab_size), MAX_EPOCHS * tokens)
     step_tokens = min(max(machine.step_tokens, affordable / 4000), affordable / 500, 2**19)
@@ -80,9 +93,10 @@ def choose(asked: Settings, tokens: int, vocab_size: int, machine: Machine) -> S
     pick("accumulate", next((n for n in range(1, batch) if batch % n == 0 and batch / n <= fits), batch))
     steps = pick("steps", max(MIN_STEPS, round(affordable / (batch * size.context))))
 
-    # Regularise as much as the text is repeated.
+    # Regularise as much as the text is repeated. Rare tokens are memorised sooner.
     epochs = steps * batch * size.context / tokens
-    pick("model.dropout", round(min(0.2, max(0.0, 0.015 * (epochs - 2))), 2))
+    per_epoch = 0.03 if vocab_size > LARGE_VOCABULARY else 0.015
+    pick("model.dropout", round(min(0.25, max(0.0, per_epoch * (epochs - 2))), 2))
     if pick("optimizer.name", "muon") == "muon":
         pick("optimizer.learning_rate", round(0.02 * min(1, (128 / width) ** 0.5), 4))
         pick("optimizer.weight_decay", round(min(0.5, 0.04 * epochs), 2))

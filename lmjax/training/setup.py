@@ -89,7 +89,7 @@ def prepare_job(out: Path, asked: Settings, plugins: Plugin | Sequence[Plugin]) 
     if existing:
         frozen = {key: value for key, value in existing.settings.items() if key not in settings}
         settings |= supply_parts(frozen, plugins)
-    settings = recipe.choose_tokenizer(sum(map(len, train))) | settings
+    settings = recipe.choose_tokenizer(settings, sum(map(len, train)), _machine())
 
     tokenizer: Tokenizer
     if has_started or parent:

@@ -15,7 +15,7 @@ from lmjax.training.scoring import gpt_scorer
 from tests.helpers import random_params
 from tests.models import oracle
 
-BASE = ModelConfig(layers=2, width=24, heads=4, context=16, vocab_size=19)
+BASE = ModelConfig(layers=2, width=24, heads=4, context=16, token_shift=0, vocab_size=19)
 VARIANTS = {
     "default": {"token_shift": 2, "ngram_order": 3, "ngram_rows": 50},
     "gpt2": GPT2_BLOCK,
