@@ -5,18 +5,39 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lmjax.api import Model, load, train
-    from lmjax.config.schema import ModelConfig, OptimizerConfig
+    from lmjax.config.schema import ModelConfig, OptimizerConfig, ParallelConfig
     from lmjax.interface import UserError
+    from lmjax.study.estimates import plan
+    from lmjax.study.launching import Local, Tpu, launch
+    from lmjax.study.slurm import Slurm
     from lmjax.text.tokenizer_files import load_tokenizer, train_tokenizer
 
 __version__ = "0.1.0"
-__all__ = ["Model", "ModelConfig", "OptimizerConfig", "UserError", "load", "load_tokenizer", "train", "train_tokenizer"]
+__all__ = [
+    "Local",
+    "Model",
+    "ModelConfig",
+    "OptimizerConfig",
+    "ParallelConfig",
+    "Slurm",
+    "Tpu",
+    "UserError",
+    "launch",
+    "load",
+    "load_tokenizer",
+    "plan",
+    "train",
+    "train_tokenizer",
+]
 
 # Resolved on first use, so that importing lmjax does not import JAX.
 _HOMES = {
     "api": ("Model", "load", "train"),
-    "config.schema": ("ModelConfig", "OptimizerConfig"),
+    "config.schema": ("ModelConfig", "OptimizerConfig", "ParallelConfig"),
     "interface": ("UserError",),
+    "study.estimates": ("plan",),
+    "study.launching": ("Local", "Tpu", "launch"),
+    "study.slurm": ("Slurm",),
     "text.tokenizer_files": ("load_tokenizer", "train_tokenizer"),
 }
 

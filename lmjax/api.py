@@ -1,25 +1,30 @@
 """The public entry points. Each command is a thin call of one of these, with the same words."""
 
+import dataclasses
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any, overload
 
 from lmjax.config.plugins import Plugin, supply_parts
-from lmjax.config.schema import Holdout, Precision
-from lmjax.config.settings import checked, flatten, gather
+from lmjax.config.schema import Holdout, ParallelConfig, Precision
+from lmjax.config.settings import Settings, checked, flatten, gather, group
 from lmjax.data.boundaries import Boundaries
 from lmjax.data.holdout import split
 from lmjax.decoding.filters import Filters
 from lmjax.decoding.generation import Candidate, Decoder, Generation
 from lmjax.evaluation.perplexity import Evaluation, evaluate
 from lmjax.evaluation.sentences import Score, score_sentences
+from lmjax.files import as_path
 from lmjax.interface import UserError
-from lmjax.models.gpt import count_params, param_shapes
+from lmjax.models.footprint import place_for_inference
+from lmjax.models.gpt import count_params, param_shapes, param_specs
 from lmjax.models.stepper import GptStepper
-from lmjax.parallel.devices import prepare_process
+from lmjax.parallel import hosts
+from lmjax.parallel.devices import local_hardware, prepare_process
+from lmjax.parallel.spread import Spread
 from lmjax.runs.checkpoints import choose_checkpoint, split_name
 from lmjax.runs.folder import Run, configure
 from lmjax.runs.metrics import Row, read_metrics
@@ -44,20 +49,31 @@ def _texts(texts: str | Sequence[str]) -> list[str]:
 class Model:
     """One checkpoint of a run, ready to use. `load` and `train` make one."""
 
-    def __init__(self, name: str, plugin: Plugin | Sequence[Plugin], precision: Precision) -> None:
+    def __init__(
+        self, name: str, plugin: Plugin | Sequence[Plugin], precision: Precision, parallel: ParallelConfig
+    ) -> None:
         prepare_process()
+        hosts.join(parallel)
         folder, which = split_name(name)
         self.run = Run.open(folder)
         self.checkpoint = choose_checkpoint(folder, which)
         self.tokenizer = load_tokenizer(folder)
-        self.config = configure(
-            self.run.settings | supply_parts(self.run.model_settings, plugin), self.tokenizer, precision
-        )
-        self.params = self.checkpoint.restore("weights", param_shapes(self.config.model))
+        settings = self.run.settings | supply_parts(self.run.model_settings, plugin)
+        self.config = configure(settings, self.tokenizer.vocab_size, precision)
         self.boundaries = Boundaries.of(self.tokenizer, self.run.running_text)
-        self.scorer = gpt_scorer(self.config.model, self.params, self.boundaries.edge)
-        self.stepper = GptStepper(self.params, self.config.model)
-        self._decoder = Decoder(self.stepper, self.tokenizer, self.boundaries)
+
+        model = self.config.model
+        self.spread = spread = Spread.of(*place_for_inference(model, parallel, local_hardware()).shape)
+        with hosts.explained_failures():
+            self.params = self.checkpoint.restore(
+                "weights", spread.placed(param_shapes(model), param_specs(model, spread.mesh))
+            )
+        self.scorer = gpt_scorer(model, self.params, self.boundaries.edge, spread)
+        # The decoding loops branch on all rows at once, so they use the mesh even where pmap would do.
+        self.stepper = GptStepper(
+            self.params, dataclasses.replace(model, mesh=spread.mesh if spread.mesh.size > 1 else None)
+        )
+        self._decoder = Decoder(self.stepper, self.tokenizer, self.boundaries, spread.batch_shards)
 
     def __repr__(self) -> str:
         return f"<lmjax.Model {self.run.path}@{self.checkpoint.step}, {self.parameters:,} parameters>"
@@ -70,6 +86,7 @@ class Model:
         """The rows of the run's `metrics.jsonl`."""
         return read_metrics(self.run.path)
 
+    @hosts.explained_failures()
     def eval(
         self,
         data: Paths,
@@ -102,6 +119,7 @@ class Model:
             raise UserError("A GPT cannot fill [MASK]: it predicts only what comes next. Give the text before the gap.")
         return self._decoder.predict(normalize(text), top)
 
+    @hosts.explained_failures()
     def generate(
         self,
         prompt: str | Sequence[str] = "",
@@ -140,10 +158,18 @@ class Model:
 
 
 def load(
-    model: str | os.PathLike[str], *, plugin: Plugin | Sequence[Plugin] = (), precision: Precision = "float32"
+    model: str | os.PathLike[str],
+    *,
+    plugin: Plugin | Sequence[Plugin] = (),
+    precision: Precision = "float32",
+    parallel: ParallelConfig | Mapping[str, Any] | None = None,
 ) -> Model:
     """Open `RUN` at its best checkpoint, `RUN@latest` or `RUN@STEP`. A run's plug-ins must be named in `plugin`."""
-    return Model(os.fspath(model), plugin, checked("precision", precision))
+    return Model(str(model), plugin, checked("precision", precision), _parallel(flatten({"parallel": parallel})))
+
+
+def _parallel(settings: Settings) -> ParallelConfig:
+    return ParallelConfig(**group(settings, "parallel"))
 
 
 def _default_out(data: Sequence[str]) -> Path:
@@ -175,11 +201,14 @@ def train(
 
     asked = gather(preset, config, {"data": None if data == () else data, **settings})
     prepare_process()
-    folder = Path(out).expanduser() if out else _default_out(asked.get("data", ()))
-    job = prepare_job(folder, asked, plugin)
-    reporter = Reporter(quiet)
-    run_job(job, reporter)
-    model = load(folder, plugin=[part for part in flatten(job.config).values() if callable(part)])
+    hosts.join(_parallel(asked))
+    folder = as_path(out) if out else _default_out(asked.get("data", ()))
+    reporter = Reporter(quiet or not hosts.is_lead())
+    with hosts.explained_failures():
+        job = prepare_job(folder, asked, plugin)
+        run_job(job, reporter)
+    parts = [part for part in flatten(job.config).values() if callable(part)]
+    model = load(folder, plugin=parts, parallel=job.config.parallel)
     if not quiet:
         # This also leaves the sampler in the compile cache, so that the first `generate` starts at once.
         reporter.say(f"Sample: {model.generate(max_new_tokens=60, temperature=0.8, seed=0)[0].text!r}")

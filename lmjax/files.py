@@ -5,11 +5,26 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from lmjax.interface import UserError
 
 PARTIAL_SUFFIX = ".partial"
+
+
+def is_remote(path: object) -> bool:
+    return "://" in str(path)
+
+
+def as_path(name: str | os.PathLike[str]) -> Path:
+    """A local path, or one in Google Cloud Storage, the object store that Orbax writes to."""
+    if not is_remote(name):
+        return Path(name).expanduser()
+    if not str(name).startswith("gs://"):
+        raise UserError(f"{name}: a run or a tokenizer must be on a file system or under gs://.")
+    from etils import epath
+
+    return cast(Path, epath.Path(str(name)))
 
 
 @contextmanager
@@ -28,6 +43,9 @@ def write_whole(path: Path, content: bytes) -> None:
     """Replace a file in one step, so that a crash or a full disk leaves the old one."""
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     with writing(path):
+        if is_remote(path):
+            path.write_bytes(content)  # an object appears whole or not at all
+            return
         try:
             with partial.open("wb") as file:
                 file.write(content)

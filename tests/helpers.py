@@ -1,6 +1,9 @@
+import functools
+import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -9,6 +12,7 @@ import numpy as np
 from flax import struct
 
 from lmjax.models.gpt import param_shapes
+from lmjax.runs.metrics import read_metrics
 
 ROOT = Path(__file__).parent.parent
 LMJAX = [sys.executable, "-m", "lmjax"]
@@ -58,3 +62,41 @@ class TrigramStepper:
 
     def step(self, state, tokens):
         return self.table[state, tokens], tokens
+
+
+def on_devices(count):
+    """Run the test in a process of its own that has `count` simulated devices. Its arguments must be plain values."""
+
+    def decorate(test):
+        @functools.wraps(test)
+        def elsewhere(**arguments):
+            name, plain = Path(test.__code__.co_filename).relative_to(ROOT), json.dumps(arguments, default=str)
+            script = (
+                f"import runpy, json; runpy.run_path('{name}')['{test.__name__}'].__wrapped__(**json.loads({plain!r}))"
+            )
+            environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(count)}
+            done = subprocess.run(
+                [sys.executable, "-c", script], cwd=ROOT, env=environment, capture_output=True, text=True
+            )
+            assert done.returncode == 0, done.stderr[-4000:]
+            assert "rematerialization" not in done.stderr  # the compiler's word for giving up on a sharding
+
+        return elsewhere
+
+    return decorate
+
+
+def start_until(command, condition, env=None):
+    """Start a command, and return its process once `condition` holds."""
+    environment = os.environ | (env or {})
+    process = subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True, env=environment)
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.002)
+    return process
+
+
+def past(out, steps):
+    """A condition: the run has logged `steps` more than it has now."""
+    target, file = len(read_metrics(out)) + steps, out / "metrics.jsonl"
+    return lambda: file.exists() and file.read_bytes().count(b"\n") >= target

@@ -4,12 +4,13 @@ import dataclasses
 import json
 import os
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import tyro
 
-from lmjax.interface import UserError
+from lmjax.interface import UserError, suggestion
 
 
 def option(help: str, metavar: str | None = None) -> Any:
@@ -53,6 +54,17 @@ def _join_repeats(arguments: list[str]) -> list[str]:
 
 def parse(command: Callable[..., Any], name: str, arguments: list[str]) -> Any:
     return tyro.cli(command, prog=f"lmjax {name}", args=_join_repeats(arguments), config=(tyro.conf.DisallowNone,))
+
+
+def choose_action(command: str, actions: Mapping[str, Any], arguments: list[str], usage_tail: str = "") -> str:
+    name = arguments[0] if arguments else "--help"
+    if name in ("-h", "--help"):
+        print(f"usage: lmjax {command} ACTION [OPTIONS]{usage_tail}\n\nactions:")
+        print("\n".join(f"  {each:<8}{action.__doc__}" for each, action in actions.items()))
+        sys.exit(0)
+    if name not in actions:
+        raise UserError(f"Unknown action {name} for lmjax {command}. {suggestion(name, actions)}")
+    return name
 
 
 def argument_text(argument: str) -> str:

@@ -16,6 +16,7 @@ from lmjax.cli.common import (
     print_fields,
     print_json,
 )
+from lmjax.cli.flags import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Holdout, Precision
 
 
@@ -28,10 +29,11 @@ def command(
     encoding: Encoding = "utf-8",
     text_field: TextField = "text",
     plugin: Plugins = (),
+    parallel: Parallel = EVERY_DEVICE,
     json: Json = False,
 ) -> None:
     """Perplexity of a model on a text, by a sliding window that scores every token once."""
-    loaded = lmjax.load(model, plugin=plugin, precision=precision)
+    loaded = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel))
     result = loaded.eval(data, stride=stride, holdout=holdout, encoding=encoding, text_field=text_field)
     if result.oov:
         note = "%d unknown words were scored as <unk>, not spelled out: compare only with models of this vocabulary."

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import lmjax
 from lmjax.cli.common import Json, ModelName, Plugins, argument_text, option, parse, print_json, visible
+from lmjax.cli.flags import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Precision
 
 SEPARATOR = "-" * 40
@@ -24,6 +25,7 @@ def command(
     seed: Annotated[int | None, option("Default: a new one each time.")] = None,
     precision: Precision = "float32",
     plugin: Plugins = (),
+    parallel: Parallel = EVERY_DEVICE,
     json: Json = False,
 ) -> None:
     """Continue a prompt. A single sample appears as it is made."""
@@ -34,7 +36,7 @@ def command(
         print(visible((unshown.pop() if unshown else "") + piece), end="", flush=True)
 
     streaming = not json and beams == 1 and len(prompts) * samples == 1
-    results = lmjax.load(model, plugin=plugin, precision=precision).generate(
+    results = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel)).generate(
         prompts,
         max_new_tokens=max_new_tokens,
         temperature=temperature,

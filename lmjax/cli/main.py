@@ -18,6 +18,8 @@ COMMANDS = {
     "predict": "The likeliest next tokens",
     "generate": "Continue a prompt, by sampling or beam search",
     "tokenizer": "Train a tokenizer, or encode and decode with one",
+    "plan": "Size, memory, mesh and time of a run on given hardware",
+    "launch": "Start a command on local processes, Slurm or a TPU slice",
 }
 USAGE = "\n".join(
     [
@@ -39,7 +41,9 @@ def dispatch(arguments: list[str]) -> None:
 
 
 def _fail(message: object) -> NoReturn:
-    print(f"lmjax: {message}", file=sys.stderr)
+    print(f"lmjax: {message}", file=sys.stderr, flush=True)
+    if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        os._exit(2)  # an orderly exit waits for the other hosts, who are waiting for this one
     sys.exit(2)
 
 
@@ -56,12 +60,12 @@ def _set_up_output() -> None:
     sys.unraisablehook = lambda _: None
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     _set_up_output()
     # Importing JAX makes many objects and no garbage; collecting among them is a fifth of start-up.
     gc.set_threshold(200_000)
     try:
-        dispatch(sys.argv[1:])
+        dispatch(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
     except UserError as error:
         _fail(error)

@@ -6,6 +6,7 @@ import tyro
 
 import lmjax
 from lmjax.cli.common import Encoding, Json, ModelName, Plugins, TextField, option, parse, print_json, visible
+from lmjax.cli.flags import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Precision
 
 LINES_AT_ONCE = 50_000
@@ -20,12 +21,13 @@ def command(
     encoding: Encoding = "utf-8",
     text_field: TextField = "text",
     plugin: Plugins = (),
+    parallel: Parallel = EVERY_DEVICE,
     json: Json = False,
 ) -> None:
     """Print each line's log-probability in nats, its number of tokens, and the line."""
     from lmjax.text.reading import read_lines
 
-    loaded = lmjax.load(model, plugin=plugin, precision=precision)
+    loaded = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel))
     lines = read_lines(file, encoding, text_field)
     for first in range(0, len(lines), LINES_AT_ONCE):
         for score in loaded.score(lines[first : first + LINES_AT_ONCE], end=end, per_token=per_token):

@@ -13,13 +13,14 @@ from lmjax.cli.common import (
     Json,
     TextField,
     argument_text,
+    choose_action,
     option,
     parse,
     print_fields,
     print_json,
     visible,
 )
-from lmjax.interface import UserError, suggestion
+from lmjax.interface import UserError
 
 TokenizerFile = Annotated[str, tyro.conf.Positional, option("A tokenizer file or a run folder.", "TOKENIZER")]
 
@@ -70,11 +71,5 @@ ACTIONS: dict[str, Callable[..., None]] = {"train": train, "encode": encode, "de
 
 
 def run(arguments: list[str]) -> None:
-    name = arguments[0] if arguments else "--help"
-    if name in ("-h", "--help"):
-        print("usage: lmjax tokenizer ACTION [OPTIONS]\n\nactions:")
-        print("\n".join(f"  {name:<8}{action.__doc__}" for name, action in ACTIONS.items()))
-    elif name in ACTIONS:
-        parse(ACTIONS[name], f"tokenizer {name}", arguments[1:])
-    else:
-        raise UserError(f"Unknown action {name} for lmjax tokenizer. {suggestion(name, ACTIONS)}")
+    name = choose_action("tokenizer", ACTIONS, arguments)
+    parse(ACTIONS[name], f"tokenizer {name}", arguments[1:])

@@ -30,6 +30,14 @@ def _gpt2(layers: int, width: int, learning_rate: float) -> dict[str, Any]:
     }
 
 
+def _gpt3(layers: int, width: int, heads: int, batch: int, learning_rate: float) -> dict[str, Any]:
+    """The paper's sizes, batches and rates over its 300 billion tokens, with dense attention in every layer."""
+    preset, tokens = _gpt2(layers, width, learning_rate), 300e9
+    preset["model"] |= {"heads": heads, "context": 2048}
+    preset["optimizer"] |= {"warmup": 375e6 / tokens}
+    return preset | {"batch": batch, "steps": round(tokens / (batch * 2048))}
+
+
 PRESETS: dict[str, dict[str, Any]] = {
     "demo": {"tokenizer": "char", "minutes": 0.6},
     "char-quick": {
@@ -58,4 +66,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     "gpt2-medium": _gpt2(24, 1024, 3e-4),
     "gpt2-large": _gpt2(36, 1280, 2.5e-4),
     "gpt2-xl": _gpt2(48, 1600, 2e-4),
+    "gpt3-125m": _gpt3(12, 768, 12, 256, 6e-4),
+    "gpt3-350m": _gpt3(24, 1024, 16, 256, 3e-4),
+    "gpt3-760m": _gpt3(24, 1536, 16, 256, 2.5e-4),
+    "gpt3-1.3b": _gpt3(24, 2048, 16, 512, 2e-4),  # the paper's 24 heads of 128 do not make 2048
+    "gpt3-2.7b": _gpt3(32, 2560, 32, 512, 1.6e-4),
+    "gpt3-6.7b": _gpt3(32, 4096, 32, 1024, 1.2e-4),
+    "gpt3-13b": _gpt3(40, 5120, 40, 1024, 1e-4),  # nor do 40 of them make its 5140
+    "gpt3-175b": _gpt3(96, 12_288, 96, 1536, 0.6e-4),
 }

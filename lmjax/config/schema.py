@@ -28,7 +28,7 @@ class ModelConfig:
     kv_heads: int | None = setting(None, "Key and value heads, for grouped-query attention. Default: heads.", low=1)
     context: int = setting(128, "Tokens the model reads at once. Default: automatic.", low=2)
     mlp_width: int | None = setting(None, "Hidden features of the MLP. Default: 4 x width, 8/3 for swiglu.", low=1)
-    attention: Part = setting("auto", "auto, reference, blocked, cudnn, or module:Name.")
+    attention: Part = setting("auto", "auto, reference, blocked, cudnn, splash, or module:Name.")
     window: int | None = setting(None, "Sliding-window attention over this many tokens. Default: all.", low=1)
     positions: Part = setting("rotary", "rotary, learned, sinusoidal, alibi, none, or module:Name.")
     rotary_base: float = setting(10_000.0, "Base of the rotary wavelengths.", low=1)
@@ -44,12 +44,13 @@ class ModelConfig:
     ngram_rows: int = setting(4096, "Rows in the hashed n-gram table.", low=1)
     dropout: float = setting(0.0, "Share of each branch's output dropped in training. Default: automatic.", high=0.99)
     weight_init: Literal["fan-in", "gpt2"] = setting("fan-in", "Fan-in with zero output layers, or GPT-2's 0.02.")
-    remat: bool = setting(False, "Recompute each block in the backward pass, to save memory.", may_change=True)
+    remat: bool = setting(False, "Recompute blocks in the backward pass. Default: if memory needs it.", may_change=True)
     scan_layers: bool = setting(False, "Compile one block and loop over it. Default: above 12 layers.")
 
     # Filled in from the tokenizer and the hardware; not settings.
     vocab_size: int = 0
     precision: Precision = "float32"
+    mesh: Any = None  # to shard activations over
 
     @property
     def head_width(self) -> int:
@@ -85,6 +86,24 @@ class OptimizerConfig:
 
 
 @dataclass(frozen=True)
+class ParallelConfig:
+    """How the work is split. With none given: every device, by pmap if the model fits on one, else by a mesh."""
+
+    data: int | None = setting(None, "Copies of the model. Default: the devices left over.", low=1, may_change=True)
+    fsdp: int | None = setting(None, "Shards of both the batch and the weights.", low=1, may_change=True)
+    tensor: int | None = setting(None, "Shards of the heads and the MLP.", low=1, may_change=True)
+    coordinator: str | None = setting(None, "HOST:PORT of host 0, or auto on a TPU slice.", may_change=True)
+    hosts: int | None = setting(None, "Processes in the run; lmjax launch sets it.", low=1, may_change=True)
+    host: int | None = setting(None, "This process's number, from 0.", may_change=True)
+    timeout: int = setting(60, "Seconds to wait for a late or silent host.", low=1, high=86_400, may_change=True)
+    peak_tflops: float = setting(0.0, "A device's peak, for MFU. Default: from its data sheet.", may_change=True)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.data or 1, self.fsdp or 1, self.tensor or 1
+
+
+@dataclass(frozen=True)
 class TrainConfig:
     # The data is compared by content when resuming, so how it is named may change.
     data: tuple[str, ...] = setting((), "Files, folders, globs or URLs. Default: the demo text.", may_change=True)
@@ -99,13 +118,15 @@ class TrainConfig:
     minutes: float | None = setting(None, "Train for about this long, instead of --steps.", low=1e-3)
     seed: int = setting(0, "Seed of the weights, the data order and dropout.", high=2**32 - 1)
     batch: int = setting(32, "Rows of `context` tokens in one optimizer step. Default: automatic.", low=1)
-    accumulate: int = setting(1, "Parts of a batch, to save memory. Default: automatic.", low=1, may_change=True)
+    accumulate: int = setting(1, "Parts of a batch. Default: as many as memory needs.", low=1, may_change=True)
     objective: Part = setting("causal", "causal, or module:Name.")
     precision: Precision | None = setting(None, "Operands of matrix products. Default: by hardware.", may_change=True)
     eval_every: int = setting(250, "Steps between evaluations, each saved. Default: by cost.", low=1, may_change=True)
     keep: int = setting(1, "Latest checkpoints to keep, beside the best.", low=1, may_change=True)
+    profile: int = setting(0, "Write a profiler trace of this many steps.", may_change=True)
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
     optimizer: OptimizerConfig = dataclasses.field(default_factory=OptimizerConfig)
+    parallel: ParallelConfig = dataclasses.field(default_factory=ParallelConfig)
 
     def __post_init__(self) -> None:
         if self.batch % self.accumulate:

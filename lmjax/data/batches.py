@@ -50,8 +50,10 @@ class TokenStream:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def batch(self, seed: int, step: int, rows: int, context: int) -> Batch:
-        epochs, places = np.divmod(step * rows + np.arange(rows), _rows_per_epoch(len(self), context))
+    def batch(self, seed: int, step: int, size: int, context: int, rows: Tokens | None = None) -> Batch:
+        """A batch of `size` rows, or only `rows` of it, which are in rising order."""
+        rows = np.arange(size, dtype=np.int32) if rows is None else rows
+        epochs, places = np.divmod(step * size + rows.astype(np.int64), _rows_per_epoch(len(self), context))
         starts = np.concatenate(
             [_epoch_starts(len(self), context, seed, int(each))[places[epochs == each]] for each in np.unique(epochs)]
         )
@@ -62,5 +64,5 @@ class TokenStream:
             targets=self.tokens[index],
             weights=np.ones(index.shape, np.float32),
             segments=np.cumsum(is_first, axis=1, dtype=np.int32) if self._packed else None,
-            rows=np.arange(rows, dtype=np.int32),
+            rows=rows,
         )

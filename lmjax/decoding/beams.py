@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from lmjax.decoding.prompts import read_prompts
 from lmjax.interface import Stepper, Tokens, bucket
+from lmjax.parallel import hosts
 from lmjax.parallel.devices import compiled
 
 
@@ -89,5 +90,5 @@ def beam_search(
     found = search(stepper, logits, state, new_tokens, stop, float(length_penalty), width=width, room=room)
     return [
         [(tokens[:length], float(nats)) for tokens, length, nats in zip(*beams, strict=True) if np.isfinite(nats)]
-        for beams in zip(*jax.device_get(found), strict=True)
+        for beams in zip(*hosts.fetch(found), strict=True)
     ]

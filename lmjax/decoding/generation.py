@@ -12,9 +12,10 @@ from lmjax.decoding.filters import Filters
 from lmjax.decoding.prompts import NO_STOP, read_prompts
 from lmjax.decoding.sampling import MAX_BURST, sample
 from lmjax.interface import Stepper, Tokens
+from lmjax.parallel import hosts
 from lmjax.text.tokenizers import Tokenizer
 
-MAX_ROWS = 32  # decoded together; bounds the cache's memory however many prompts there are
+MAX_ROWS = 32  # decoded together on one shard; bounds the cache's memory however many prompts there are
 STREAM_BURST = 4
 
 
@@ -37,9 +38,10 @@ class Decoder:
     stepper: Stepper
     tokenizer: Tokenizer
     boundaries: Boundaries
+    shards: int = 1  # the rows of a batch are divided among this many
 
     def predict(self, text: str, top: int) -> list[Candidate]:
-        logits = np.asarray(read_prompts(self.stepper, self._encode([text]), 0)[0], np.float64)[0]
+        logits = hosts.fetch(read_prompts(self.stepper, self._encode([text]), 0)[0])[0].astype(np.float64)
         probabilities = np.exp(logits - np.logaddexp.reduce(logits))
         best = np.argsort(-probabilities, kind="stable")[:top]
         return [Candidate(self.tokenizer.token_name(token), float(probabilities[token])) for token in best]
@@ -53,15 +55,13 @@ class Decoder:
         on_text: Callable[[str], object] | None = None,
     ) -> Iterator[Generation]:
         """`on_text` hears the first prompt's continuation as it is made."""
-        seeds = np.random.SeedSequence(seed)
-        for first in range(0, len(prompts), MAX_ROWS):
-            group = prompts[first : first + MAX_ROWS]
-            encoded = self._encode(group)
-            randoms = [np.random.default_rng(each) for each in seeds.spawn(len(group))]
-            texts = [_Continuation(self.tokenizer, *pair) for pair in zip(group, encoded, strict=True)]
+        seeds = np.random.SeedSequence(hosts.from_lead(np.random.SeedSequence(seed).entropy))
+        for group, encoded in self._batches(prompts, MAX_ROWS):
+            randoms = [np.random.default_rng(each) for each in seeds.spawn(len(encoded))]
+            texts = [_Continuation(self.tokenizer, *pair) for pair in zip(group, encoded, strict=False)]
             burst = STREAM_BURST if on_text else MAX_BURST
             for made in sample(self.stepper, encoded, randoms, filters, new_tokens, self._stop, burst):
-                pieces = [text.add(*row) for text, row in zip(texts, made, strict=True)]
+                pieces = [text.add(*row) for text, row in zip(texts, made, strict=False)]
                 if on_text:
                     on_text(pieces[0])
             if on_text:
@@ -71,15 +71,20 @@ class Decoder:
     def search(
         self, prompts: Sequence[str], beams: int, length_penalty: float, new_tokens: int, n_best: int
     ) -> Iterator[Generation]:
-        size = max(1, MAX_ROWS // beams)
-        for group in (prompts[first : first + size] for first in range(0, len(prompts), size)):
-            encoded = self._encode(group)
+        for group, encoded in self._batches(prompts, max(1, MAX_ROWS // beams)):
             found = beam_search(self.stepper, encoded, beams, length_penalty, new_tokens, self._stop)
-            for prompt, ids, ranked in zip(group, encoded, found, strict=True):
+            for prompt, ids, ranked in zip(group, encoded, found, strict=False):
                 for tokens, log_prob in ranked[:n_best]:
                     text = _Continuation(self.tokenizer, prompt, ids)
                     text.add(tokens, log_prob)
                     yield text.finish()
+
+    def _batches(self, prompts: Sequence[str], rows_a_shard: int) -> Iterator[tuple[Sequence[str], list[Tokens]]]:
+        """Groups of prompts, and their tokens. The last is repeated until a group of several divides evenly."""
+        size = rows_a_shard * self.shards
+        for first in range(0, len(prompts), size):
+            group = prompts[first : first + size]
+            yield group, self._encode([*group, *group[-1:] * (-len(group) % self.shards if len(group) > 1 else 0)])
 
     @property
     def _stop(self) -> int:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from lmjax.decoding.filters import Filters, Logits, filter_logits
 from lmjax.decoding.prompts import read_prompts
 from lmjax.interface import Stepper, Tokens
+from lmjax.parallel import hosts
 from lmjax.parallel.devices import compiled
 
 MAX_BURST = 256  # tokens from one compiled call; between calls the host can print, or be interrupted
@@ -80,6 +81,6 @@ def sample(
         chances = np.zeros((MAX_BURST, len(prompts)), np.float32)
         chances[:count] = np.transpose([random.random(count) for random in randoms])
         rows, made = sample_burst(stepper, rows, filters, chances, stop, count)
-        yield [(ids[ids != NOTHING], nats.sum(dtype=float)) for ids, nats in zip(*jax.device_get(made), strict=True)]
-        if np.asarray(rows.finished).all():
+        yield [(ids[ids != NOTHING], nats.sum(dtype=float)) for ids, nats in zip(*hosts.fetch(made), strict=True)]
+        if hosts.fetch(rows.finished).all():
             return

@@ -37,7 +37,8 @@ class WindowedScorer:
     score_rows: Callable[[Tokens, Tokens], ArrayLike]  # right-padded inputs and targets to log-probabilities
     window: int
     start_id: int
-    batch_tokens: int
+    batch_tokens: int  # on each shard
+    shards: int = 1  # the rows of a batch are divided among this many
 
     def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> list[NDArray[np.float64]]:
         stride = resolve_stride(stride, self.window)
@@ -49,7 +50,8 @@ class WindowedScorer:
         started = [np.append(np.int32(self.start_id), document) for document in documents]
         results = [np.zeros(len(document)) for document in documents]
         for width, windows in by_width.items():
-            rows = max(1, min(self.batch_tokens // width, bucket(len(windows), smallest=4)))
+            needed = bucket(-(-len(windows) // self.shards), smallest=4)
+            rows = self.shards * max(1, min(self.batch_tokens // width, needed))
             for first in range(0, len(windows), rows):
                 group = windows[first : first + rows]
                 tokens = np.zeros((rows, width + 1), np.int32)

@@ -1,5 +1,6 @@
 """Attention back ends: from queries, keys, values and a mask to mixed values."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 
@@ -12,6 +13,7 @@ from lmjax.config.schema import ModelConfig, Precision
 from lmjax.interface import UserError
 from lmjax.models.arithmetic import contract, product
 from lmjax.parallel.devices import is_recent_nvidia, on_cpu
+from lmjax.parallel.mesh import per_shard
 
 Heads = Float[Array, "batch heads time head"]  # keys and values may have fewer heads and more positions
 
@@ -49,7 +51,7 @@ def share_heads(x: Heads, heads: int) -> Heads:
 
 def reference(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask) -> Heads:
     """The textbook form, against which the others are checked."""
-    key, value = share_heads(key, config.heads), share_heads(value, config.heads)
+    key, value = share_heads(key, query.shape[1]), share_heads(value, query.shape[1])
     logits = product("bhtd,bhsd->bhts", query, key, config.precision) * config.head_width**-0.5
     return product("bhts,bhsd->bhtd", jax.nn.softmax(logits + mask.additive()), value, config.precision)
 
@@ -57,7 +59,7 @@ def reference(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask:
 def blocked(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask) -> Heads:
     """For CPUs: each block of queries reads only the keys it can see, which skips most of the masked half."""
     time = query.shape[2]
-    query, key, value = (share_heads(x, config.heads).astype(jnp.float32) for x in (query, key, value))
+    query, key, value = (share_heads(x, query.shape[1]).astype(jnp.float32) for x in (query, key, value))
     query, additive = query * config.head_width**-0.5, mask.additive()
     if time < mask.keys:
         return _attend(config.precision, query, key, value, additive)
@@ -129,12 +131,30 @@ def _suits_cudnn(config: ModelConfig, mask: Mask) -> bool:
     return config.precision == "bfloat16" and config.head_width % 8 == 0 and config.head_width <= 128 and whole_rows
 
 
+def _suits_splash(mask: Mask) -> bool:
+    return mask.queries.shape[1] == mask.keys and mask.keys % 128 == 0 and mask.bias is None
+
+
+def splash(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask) -> Heads:
+    """For TPUs. Cached steps and short rows go without it, and so does float32, which its products would round."""
+    if config.context % 128 or mask.bias is not None:
+        raise UserError("--model.attention splash needs a context that is a multiple of 128, and no position bias.")
+    if not _suits_splash(mask) or (config.precision == "float32" and not on_cpu()):
+        return reference(config, query, key, value, mask)
+    from lmjax.models.splash import splash_attention  # Pallas is slow to import
+
+    operands = (x.astype(config.precision) for x in (query * config.head_width**-0.5, key, value))
+    return splash_attention(*operands, segments=mask.segments, window=mask.window)  # type: ignore[misc]
+
+
 def auto(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask) -> Heads:
     if on_cpu():
         return blocked(config, query, key, value, mask)
     # A position bias would lose precision in cuDNN, which takes it in bfloat16.
     if is_recent_nvidia() and _suits_cudnn(config, mask) and mask.bias is None:
         return fused(config, query, key, value, mask, "cudnn")
+    if jax.default_backend() == "tpu" and config.precision == "bfloat16" and _suits_splash(mask):
+        return splash(config, query, key, value, mask)
     return reference(config, query, key, value, mask)
 
 
@@ -150,4 +170,19 @@ def cudnn(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mas
     return fused(config, query, key, value, mask, "cudnn")
 
 
-ATTENTIONS: dict[str, Callable[..., Heads]] = {"auto": auto, "reference": reference, "blocked": blocked, "cudnn": cudnn}
+def _on_own_heads(
+    backend: Callable[..., Heads], config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask
+) -> Heads:
+    """Rows and heads are independent, so on a mesh each device runs the kernel on its own, with no communication."""
+
+    def attend(query: Heads, key: Heads, value: Heads, rows: Mask, bias: Array | None) -> Heads:
+        return backend(config, query, key, value, dataclasses.replace(rows, bias=bias))
+
+    split = ("batch", "heads")
+    parts = (query, split), (key, split), (value, split), (dataclasses.replace(mask, bias=None), ("batch",))
+    return per_shard(attend, config.mesh, *parts, (mask.bias, split), like=0)
+
+
+ATTENTIONS: dict[str, Callable[..., Heads]] = {
+    backend.__name__: partial(_on_own_heads, backend) for backend in (auto, reference, blocked, cudnn, splash)
+}

@@ -13,6 +13,7 @@ from lmjax.models.attention import ATTENTIONS, Heads, Mask
 from lmjax.models.layers import Linear, Norm, dropout, normal, standardize
 from lmjax.models.mlps import MLPS
 from lmjax.models.positions import rotate
+from lmjax.parallel.mesh import shard
 
 Stream = Float[Array, "batch time width"]
 
@@ -64,7 +65,7 @@ class Attention(nn.Module):
                 y = standardize(y.astype(jnp.float32), False)
             if matched and layout.angles is not None:
                 y = rotate(y, layout.angles)
-            return y.astype(activation_type(config.precision)).swapaxes(1, 2)
+            return shard(y.astype(activation_type(config.precision)).swapaxes(1, 2), config.mesh, "batch", "heads")
 
         # Three products, not one: joining their gradients costs a CPU more than it saves.
         query = project("query", config.heads, matched=True)
@@ -101,9 +102,10 @@ class Block(nn.Module):
         config = self.config
         for name, branch in (("attention", Attention), ("mlp", Mlp)):
             norm = Norm(config, name=f"{name}_norm")
-            y = norm(x) if config.norm_position == "pre" else x
+            y = shard(norm(x) if config.norm_position == "pre" else x, config.mesh, "batch")
             if config.token_shift:
                 y = TokenShift(config, name=f"{name}_shift")(y, layout)
-            x += dropout(branch(config, name=name)(y, layout), config.dropout, seeds, name)
+            y = shard(branch(config, name=name)(y, layout), config.mesh, "batch", "time")
+            x = shard(x + dropout(y, config.dropout, seeds, name), config.mesh, "batch", "time")
             x = norm(x) if config.norm_position == "post" else x
         return x, None

@@ -1,5 +1,7 @@
 """A decoder-only transformer: embeddings, a stack of blocks, and an output layer."""
 
+import dataclasses
+import functools
 import math
 from typing import Any, cast
 
@@ -13,10 +15,12 @@ from lmjax.config.schema import ModelConfig
 from lmjax.models.attention import Mask
 from lmjax.models.block import Block, Layout, Stream, earlier
 from lmjax.models.head import Head
-from lmjax.models.layers import GPT2_SCALE, Norm, dropout, normal, scramble
+from lmjax.models.layers import GPT2_SCALE, Norm, dropout, look_up, normal, scramble
 from lmjax.models.positions import POSITIONS, embedding_scale
+from lmjax.parallel.mesh import MaybeMesh, shard, spec
 
 Ids = Int[Array, "batch time"]
+TABLE_AXES = (None, "table_width")
 
 
 class GPT(nn.Module):
@@ -46,31 +50,33 @@ class GPT(nn.Module):
             positions, encoding.angles, Mask(queries, segments, encoding.bias, keys.shape[1], config.window)
         )
 
-        table = self.param("embedding", normal(embedding_scale(config)), (config.vocab_size, config.width))
-        x = table[tokens]
+        table = self.param("embedding", normal(embedding_scale(config), *TABLE_AXES), (config.vocab_size, config.width))
+        x = look_up(config, table, tokens)
         if config.ngram_order > 1:
             x += self._ngram_embedding(tokens, positions)
         if encoding.added is not None:
             x += encoding.added
-        x = self._blocks(dropout(x, config.dropout, seeds, "embedding"), layout, seeds)
+        x = dropout(shard(x, config.mesh, "batch", "time"), config.dropout, seeds, "embedding")
+        x = self._blocks(x, layout, seeds)
         if config.norm_position == "pre":
             x = Norm(config, name="final_norm")(x)
 
         if not config.tied_head:
-            table = self.param("head", normal(GPT2_SCALE if config.weight_init == "gpt2" else 0), table.shape)
+            scale = GPT2_SCALE if config.weight_init == "gpt2" else 0
+            table = self.param("head", normal(scale, *TABLE_AXES), table.shape)
         elif config.weight_init == "fan-in":
             x *= config.width**-0.5  # the embedding has unit scale, too large for an output layer
-        return x, Head(table, config.logit_cap, config.precision)
+        return x, Head(table, config.logit_cap, config.precision, config.mesh)
 
     def _ngram_embedding(self, tokens: Ids, positions: Ids) -> Stream:
         """One row of a shared table for each n-gram that ends here: spelling is looked up instead of computed."""
         config = self.config
-        table = self.param("ngram_embedding", nn.initializers.zeros, (config.ngram_rows, config.width))
+        table = self.param("ngram_embedding", normal(0, *TABLE_AXES), (config.ngram_rows, config.width))
         ids = tokens.astype(jnp.uint32) + 1  # zero is left to mean "before the start"
         code, rows = scramble(ids), []
         for previous in earlier(self, ids, positions, config.ngram_order - 1):
             code = scramble(code + previous)
-            rows.append(table[code % config.ngram_rows])
+            rows.append(look_up(config, table, code % config.ngram_rows))
         return sum(rows[1:], start=rows[0])
 
     def _blocks(self, x: Stream, layout: Layout, seeds: Array | None) -> Stream:
@@ -85,6 +91,7 @@ class GPT(nn.Module):
                 split_rngs={"params": True},
                 in_axes=(nn.broadcast, 0),
                 length=config.layers,
+                metadata_params={nn.PARTITION_NAME: "layers"},
             )
             return stack(config, name="blocks")(x, layout, seeds)[0]
         for layer in range(config.layers):
@@ -100,12 +107,32 @@ def _positions_in_document(time: int, segments: Ids | None) -> Ids:
     return index - jax.lax.cummax(jnp.where(is_first, index, 0), axis=1)
 
 
+def _architecture(config: ModelConfig) -> ModelConfig:
+    """Less what has no bearing on the parameters."""
+    return dataclasses.replace(config, mesh=None, remat=False, precision="float32")
+
+
+def _named_params(config: ModelConfig, key: Array) -> Any:
+    """Parameters in boxes that hold their logical axis names."""
+    return GPT(_architecture(config)).init(key, jnp.zeros((1, 2), jnp.int32), mutable="params")["params"]
+
+
+@functools.lru_cache(maxsize=32)
+def _named_shapes(architecture: ModelConfig) -> Any:
+    return jax.eval_shape(lambda: _named_params(architecture, jax.random.key(0)))
+
+
 def init_params(config: ModelConfig, key: Array) -> Any:
-    return GPT(config).init(key, jnp.zeros((1, 2), jnp.int32), mutable="params")["params"]
+    return nn.unbox(_named_params(config, key))
 
 
 def param_shapes(config: ModelConfig) -> Any:
-    return jax.eval_shape(lambda: init_params(config, jax.random.key(0)))
+    return nn.unbox(_named_shapes(_architecture(config)))
+
+
+def param_specs(config: ModelConfig, mesh: MaybeMesh) -> Any:
+    names = nn.get_partition_spec(_named_shapes(_architecture(config)))
+    return jax.tree.map(lambda x, axes: spec(mesh, x.shape, tuple(axes or ())), param_shapes(config), names)
 
 
 def count_params(params: Any) -> int:

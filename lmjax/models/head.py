@@ -1,6 +1,6 @@
 """The output layer, applied a few positions at a time so that a large vocabulary's logits never exist whole."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from lmjax.config.schema import Precision
 from lmjax.models.arithmetic import product
-from lmjax.parallel.devices import on_cpu
+from lmjax.parallel.mesh import MaybeMesh, per_shard
 
 Hidden = Float[Array, "batch time width"]
 Targets = Int[Array, "batch time"]
@@ -21,11 +21,16 @@ ACCELERATOR_CHUNK_LOGITS = 2**29
 MIN_CHUNK_TOKENS = 512  # each chunk reads the whole table and adds to its whole gradient
 
 
+def chunk_tokens(vocab_size: int, platform: str) -> int:
+    return max(MIN_CHUNK_TOKENS, (CPU_CHUNK_LOGITS if platform == "cpu" else ACCELERATOR_CHUNK_LOGITS) // vocab_size)
+
+
 @struct.dataclass
 class Head:
     table: Float[Array, "vocab width"]
     cap: float | None = struct.field(pytree_node=False)
     precision: Precision = struct.field(pytree_node=False)
+    mesh: MaybeMesh = struct.field(pytree_node=False, default=None)
 
     def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
         logits = product("nd,vd->nv", hidden.reshape(-1, hidden.shape[-1]), self.table, self.precision)
@@ -33,18 +38,21 @@ class Head:
         return self.cap * jnp.tanh(logits / self.cap) if self.cap else logits
 
     def log_probs(self, hidden: Hidden, targets: Targets) -> PerToken:
-        chunked = jax.lax.map(lambda chunk: _log_probs(self.logits(chunk[0]), chunk[1]), self._chunks(hidden, targets))
-        return _join(chunked, targets.shape[1])
+        return self._on_own_tokens(_chunked_log_probs, hidden, targets)
 
     def summed_loss(self, hidden: Hidden, targets: Targets, weights: PerToken) -> Float[Array, ""]:
         """Weighted cross-entropy in nats. Differentiable in the head and the hidden states, not in the weights."""
-        return _summed_loss(self, hidden, targets, weights)
+        return self._on_own_tokens(lambda *own: _summed_loss(*own)[None, None], hidden, targets, weights).sum()
+
+    def _on_own_tokens(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        """On a mesh the table is gathered and the tokens stay split, so that logits never cross between devices."""
+        whole_head = Head(self.table, self.cap, self.precision), ()
+        return per_shard(function, self.mesh, whole_head, *((x, ("batch", "time")) for x in arrays), like=2)
 
     def _chunks(self, *arrays: Array) -> Sequence[Array]:
-        """Split along time, not batch, which may be sharded: [batch, time, ...] to [chunks, batch, span, ...]."""
+        """Split along time: [batch, time, ...] to [chunks, batch, span, ...]."""
         batch, time = arrays[0].shape[:2]
-        budget = CPU_CHUNK_LOGITS if on_cpu() else ACCELERATOR_CHUNK_LOGITS
-        count = min(time, -(-batch * time // max(MIN_CHUNK_TOKENS, budget // len(self.table))))
+        count = min(time, -(-batch * time // chunk_tokens(len(self.table), jax.default_backend())))
         padded = (jnp.pad(x, [(0, 0), (0, -time % count)] + [(0, 0)] * (x.ndim - 2)) for x in arrays)
         return [x.reshape(batch, count, -1, *x.shape[2:]).swapaxes(0, 1) for x in padded]
 
@@ -53,13 +61,17 @@ def _join(chunked: Array, time: int) -> Array:
     return chunked.swapaxes(0, 1).reshape(chunked.shape[1], -1, *chunked.shape[3:])[:, :time]
 
 
-def _log_probs(logits: Float[Array, "batch time vocab"], targets: Targets) -> PerToken:
-    return jnp.take_along_axis(logits, targets[..., None], axis=-1)[..., 0] - jax.nn.logsumexp(logits, axis=-1)
+def _chunked_log_probs(head: Head, hidden: Hidden, targets: Targets) -> PerToken:
+    def one(chunk: Sequence[Array]) -> PerToken:
+        logits = head.logits(chunk[0])
+        return jnp.take_along_axis(logits, chunk[1][..., None], axis=-1)[..., 0] - jax.nn.logsumexp(logits, axis=-1)
+
+    return _join(jax.lax.map(one, head._chunks(hidden, targets)), targets.shape[1])
 
 
 @jax.custom_vjp
 def _summed_loss(head: Head, hidden: Hidden, targets: Targets, weights: PerToken) -> Array:
-    return -jnp.sum(head.log_probs(hidden, targets) * weights)
+    return -jnp.sum(_chunked_log_probs(head, hidden, targets) * weights)
 
 
 def _loss_and_gradients(head: Head, hidden: Hidden, targets: Targets, weights: PerToken) -> tuple[Array, Any]:

@@ -1,7 +1,9 @@
 """Linear layers, norms and dropout."""
 
 import zlib
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -11,6 +13,7 @@ from jaxtyping import Array, Float, UInt32
 
 from lmjax.config.schema import ModelConfig
 from lmjax.models.arithmetic import activation_type, product
+from lmjax.parallel.mesh import shard
 
 GPT2_SCALE = 0.02
 NORM_EPSILON = 1e-5
@@ -30,15 +33,29 @@ class Linear(nn.Module):
             scale = GPT2_SCALE * (2 * config.layers) ** (-0.5 * self.closes_branch)
         else:
             scale = 0.0 if self.closes_branch else inputs**-0.5
-        kernel = self.param("kernel", normal(scale), (inputs, self.features))
-        y = product("ni,io->no", x.reshape(-1, inputs), kernel, config.precision)
+        # A branch widens into features that tensor shards divide, and sums over them on the way out.
+        axes = ("features", "width") if self.closes_branch else ("width", "features")
+        kernel = self.param("kernel", normal(scale, *axes), (inputs, self.features))
+
+        def placed(rows: Array, is_split: bool) -> Array:
+            return shard(rows, config.mesh, "batch", *[None] * (x.ndim - 2), "features" if is_split else None)
+
+        y = product("ni,io->no", placed(x, self.closes_branch).reshape(-1, inputs), kernel, config.precision)
         if config.bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,))
-        return y.reshape(*x.shape[:-1], self.features).astype(activation_type(config.precision))
+        y = y.reshape(*x.shape[:-1], self.features).astype(activation_type(config.precision))
+        return y if self.closes_branch else placed(y, True)
 
 
-def normal(scale: float) -> jax.nn.initializers.Initializer:
-    return nn.initializers.normal(scale) if scale else nn.initializers.zeros
+def normal(scale: float, *axes: str | None) -> Callable[..., Any]:
+    """An initializer. `axes` are the logical names by which the parameter is sharded; with none it stays whole."""
+    initializer = nn.initializers.normal(scale) if scale else nn.initializers.zeros
+    return nn.with_logical_partitioning(initializer, axes) if axes else initializer
+
+
+def look_up(config: ModelConfig, table: Float[Array, "rows width"], ids: Array) -> Float[Array, "batch time width"]:
+    """Rows of an embedding table. Its FSDP shards are gathered first, because that mesh axis splits the batch too."""
+    return shard(shard(table, config.mesh, None, "features")[ids], config.mesh, "batch", None, "features")
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from lmjax.config.schema import ModelConfig
-from lmjax.models.layers import GPT2_SCALE
+from lmjax.models.layers import GPT2_SCALE, look_up, normal
 
 Positions = Int[Array, "batch time"]  # counted from the start of the document or window; batch may be 1
 
@@ -36,8 +36,9 @@ class Learned(nn.Module):
 
     @nn.compact
     def __call__(self, queries: Positions, keys: Positions) -> Encoding:
-        init = nn.initializers.normal(min(embedding_scale(self.config), 0.3))
-        return Encoding(added=self.param("embedding", init, (self.config.context, self.config.width))[queries])
+        init = normal(min(embedding_scale(self.config), 0.3), None, "table_width")
+        table = self.param("embedding", init, (self.config.context, self.config.width))
+        return Encoding(added=look_up(self.config, table, queries))
 
 
 def sinusoidal(config: ModelConfig, queries: Positions, keys: Positions) -> Encoding:

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 
 from lmjax.config.schema import Precision
+from lmjax.parallel.chips import Hardware, peak_flops
 
 CPU_COMPILER_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
@@ -55,7 +56,18 @@ def cpu_cores() -> int:
 
 
 def describe_hardware() -> str:
-    return f"{cpu_cores()} CPU cores" if on_cpu() else str(jax.local_devices()[0].device_kind)
+    name = f"{cpu_cores()} CPU cores" if on_cpu() else f"{jax.device_count()} x {jax.local_devices()[0].device_kind}"
+    return name if jax.process_count() == 1 else f"{name} ({jax.process_count()} hosts)"
+
+
+def local_hardware() -> Hardware:
+    """All the devices of this run's hosts."""
+    device = jax.local_devices()[0]
+    if on_cpu():
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2  # half is left to everything else
+        return Hardware(describe_hardware(), jax.device_count(), memory / jax.local_device_count(), None, "cpu")
+    memory = (device.memory_stats() or {}).get("bytes_limit", 2**33)
+    return Hardware(describe_hardware(), jax.device_count(), memory, peak_flops(device.device_kind), device.platform)
 
 
 def scoring_batch_tokens() -> int:

@@ -1,21 +1,27 @@
-"""Checkpoints, in `RUN/checkpoints/STEP`. Orbax gives a folder its step's name only once it is whole."""
+"""Checkpoints, in `RUN/checkpoints/STEP`. Orbax gives a folder its step's name only once it is whole.
+
+Object stores cannot rename a folder, so there Orbax writes a mark in it last.
+"""
 
 import math
 import os
 import re
-import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 import orbax.checkpoint as ocp
+from etils import epath
 
-from lmjax.files import read_record, writing
+from lmjax.files import as_path, is_remote, read_record, writing
 from lmjax.interface import UserError
+from lmjax.parallel import hosts
 
 FORMAT_VERSION = 1
 FOLDER_NAME = "checkpoints"
+COMMIT_MARK = "commit_success.txt"
 
 
 @dataclass(frozen=True)
@@ -28,10 +34,8 @@ class Checkpoint:
     def run(self) -> Path:
         return self.path.parent.parent
 
-    def restore(self, item: str, like: Any) -> Any:
-        """`weights` or `training`, in the shapes of `like`, on this machine's device wherever it was saved."""
-        device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-        wanted = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=device), like)
+    def restore(self, item: str, wanted: Any) -> Any:
+        """`weights` or `training`, straight into the shapes and shardings of `wanted`, wherever it was saved."""
         try:
             return ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(self.path.resolve() / item, wanted)
         except Exception as error:  # Orbax and TensorStore raise many kinds, the bare Exception among them
@@ -40,10 +44,18 @@ class Checkpoint:
             ) from error
 
 
+def _entries(folder: Path) -> list[Path]:
+    return list(folder.iterdir()) if folder.exists() else []
+
+
+def _is_whole(folder: Path) -> bool:
+    return not is_remote(folder) or (folder / COMMIT_MARK).exists()
+
+
 def list_checkpoints(run: Path) -> list[Checkpoint]:
     found = []
-    for folder in (run / FOLDER_NAME).glob("*"):
-        if folder.name.isdecimal():
+    for folder in _entries(run / FOLDER_NAME):
+        if folder.name.isdecimal() and _is_whole(folder):
             with read_record(folder / "record" / "metadata", "checkpoint", FORMAT_VERSION) as record:
                 found.append(Checkpoint(folder, int(folder.name), record["valid_loss"]))
     return sorted(found, key=lambda checkpoint: checkpoint.step)
@@ -57,9 +69,9 @@ def best_of(checkpoints: list[Checkpoint]) -> Checkpoint:
 def split_name(name: str) -> tuple[Path, str]:
     """`RUN`, `RUN@best`, `RUN@latest` or `RUN@STEP`."""
     folder, mark, which = name.rpartition("@")
-    if mark and not Path(name).exists():
-        return Path(folder).expanduser(), which
-    return Path(name).expanduser(), "best"
+    if mark and not as_path(name).exists():
+        return as_path(folder), which
+    return as_path(name), "best"
 
 
 def choose_checkpoint(run: Path, which: str) -> Checkpoint:
@@ -72,32 +84,72 @@ def choose_checkpoint(run: Path, which: str) -> Checkpoint:
     return named[which]
 
 
-def save_checkpoint(run: Path, step: int, weights: Any, training: Any, valid_loss: float | None, keep: int) -> None:
-    """Write a checkpoint, then remove all but the best and the `keep` latest."""
-    folder = run.resolve() / FOLDER_NAME
-    record = {"format": "lmjax checkpoint", "version": FORMAT_VERSION, "valid_loss": valid_loss}
-    items = ocp.args.Composite(
-        weights=ocp.args.StandardSave(weights),
-        training=ocp.args.StandardSave(training),
-        record=ocp.args.JsonSave(record),
-    )
-    with writing(folder):
-        _remove_unfinished(folder)
-        try:
-            options = ocp.CheckpointManagerOptions(enable_async_checkpointing=False)
-            with ocp.CheckpointManager(folder, options=options) as manager:
-                manager.save(step, args=items, force=True)
-        except ValueError as error:  # TensorStore's form of a failed write
-            _remove_unfinished(folder)
-            code = re.search(r"os_error_code='(\d+)'", str(error))
-            raise OSError(os.strerror(int(code[1])) if code else f"{error!s:.200}") from error
-        checkpoints = list_checkpoints(run)
-        for stale in set(checkpoints[:-keep]) - {best_of(checkpoints)}:
-            # Renamed first, so that a half-deleted checkpoint never passes for a whole one.
-            stale.path.rename(folder / f"{stale.step}.removed")
-        _remove_unfinished(folder)
+class CheckpointWriter:
+    """Saves in the background, each host its own shards, and keeps the best and the `keep` latest.
 
+    Every host must make the same calls in the same order.
+    """
 
-def _remove_unfinished(folder: Path) -> None:
-    for leftover in [*folder.glob("*.orbax-checkpoint-tmp*"), *folder.glob("*.removed")]:
-        shutil.rmtree(leftover, ignore_errors=True)
+    def __init__(self, run: Path, keep: int) -> None:
+        self._run, self._keep = run, keep
+        self._folder = run.resolve() / FOLDER_NAME
+        self._is_pending = False
+        hosts.on_lead(self._remove_unfinished)
+        with self._reporting():
+            self._manager = ocp.CheckpointManager(self._folder)
+
+    def save(self, step: int, weights: Any, training: Any, valid_loss: float | None) -> None:
+        """Returns once the arrays are copied off the devices."""
+        self.finish()
+        record = {"format": "lmjax checkpoint", "version": FORMAT_VERSION, "valid_loss": valid_loss}
+        items = ocp.args.Composite(
+            weights=ocp.args.StandardSave(weights),
+            training=ocp.args.StandardSave(training),
+            record=ocp.args.JsonSave(record),
+        )
+        with self._reporting():
+            self._manager.save(step, args=items, force=True)
+        self._is_pending = True
+
+    def is_busy(self) -> bool:
+        return self._manager.is_saving_in_progress()
+
+    def finish(self) -> None:
+        """Wait for the save under way, if any, and raise if it failed."""
+        if self._is_pending:
+            self._is_pending = False
+            with self._reporting():
+                self._manager.wait_until_finished()
+                self._manager.check_for_errors()
+            hosts.on_lead(self._remove_stale)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        with writing(self._folder):
+            try:
+                yield
+            except ValueError as error:  # TensorStore's form of a failed write
+                if hosts.is_lead():
+                    with suppress(UserError):
+                        self._remove_unfinished()
+                code = re.search(r"os_error_code='(\d+)'", str(error))
+                raise OSError(os.strerror(int(code[1])) if code else f"{error!s:.200}") from error
+
+    def _remove_stale(self) -> None:
+        checkpoints = list_checkpoints(self._run)
+        with writing(self._folder):
+            for stale in set(checkpoints[: -self._keep]) - {best_of(checkpoints)}:
+                # Unmarked or renamed first, so that a half-deleted checkpoint never passes for a whole one.
+                if is_remote(stale.path):
+                    (stale.path / COMMIT_MARK).unlink()
+                else:
+                    stale.path.rename(self._folder / f"{stale.step}.removed")
+        self._remove_unfinished()
+
+    def _remove_unfinished(self) -> None:
+        with writing(self._folder):
+            for entry in _entries(self._folder):
+                if re.fullmatch(r"\d+\.(orbax-checkpoint-tmp.*|removed)", entry.name) or (
+                    entry.name.isdecimal() and not _is_whole(entry)
+                ):
+                    epath.Path(entry).rmtree()

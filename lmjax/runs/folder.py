@@ -14,10 +14,9 @@ import lmjax
 from lmjax.config.plugins import with_names
 from lmjax.config.schema import TrainConfig
 from lmjax.config.settings import FIELDS, Settings, flag, flatten, to_config
-from lmjax.files import PARTIAL_SUFFIX, read_record, write_record, writing
+from lmjax.files import PARTIAL_SUFFIX, is_remote, read_record, write_record, writing
 from lmjax.interface import UserError
 from lmjax.text.sources import public_name
-from lmjax.text.tokenizers import Tokenizer
 
 FORMAT_VERSION = 1
 RECORD_NAME = "run.json"
@@ -35,7 +34,7 @@ class Run:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        if not (path / RECORD_NAME).is_file():
+        if not (path / RECORD_NAME).exists():
             cause = f"has no {RECORD_NAME}" if path.exists() else "does not exist"
             raise UserError(f"{path} is not a run folder: it {cause}. Give the --out folder of lmjax train.")
         with read_record(path / RECORD_NAME, "run", FORMAT_VERSION) as record:
@@ -74,10 +73,10 @@ def _storable(settings: Settings) -> Settings:
     return with_names(settings) | paths
 
 
-def configure(settings: Settings, tokenizer: Tokenizer, precision: Any) -> TrainConfig:
+def configure(settings: Settings, vocab_size: int, precision: Any) -> TrainConfig:
     """The config, with the model's two derived fields filled in."""
     config = to_config(settings)
-    model = dataclasses.replace(config.model, vocab_size=tokenizer.vocab_size, precision=precision)
+    model = dataclasses.replace(config.model, vocab_size=vocab_size, precision=precision)
     return dataclasses.replace(config, model=model)
 
 
@@ -101,7 +100,7 @@ def software_versions() -> dict[str, str]:
 
 def holds_run(path: Path) -> bool:
     """False for a folder that a new run may use. Anything else of the user's is refused."""
-    if (path / RECORD_NAME).is_file():
+    if (path / RECORD_NAME).exists():
         return True
     leftovers = {LOCK_NAME, RECORD_NAME + PARTIAL_SUFFIX}
     with writing(path):
@@ -113,6 +112,9 @@ def holds_run(path: Path) -> bool:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """One trainer a folder. The system frees the lock when its process ends, however that happens."""
+    if is_remote(path):
+        yield  # object stores have no such lock
+        return
     import filelock
 
     lock = filelock.FileLock(path / LOCK_NAME, blocking=False)

@@ -1,15 +1,17 @@
 """`metrics.jsonl`, and the TensorBoard events that mirror it."""
 
 import json
+import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lmjax.files import write_whole, writing
+from lmjax.files import is_remote, write_whole, writing
 
 FILE_NAME = "metrics.jsonl"
+EVENTS_NAME = "tensorboard"
 Row = dict[str, Any]
 
 
@@ -28,7 +30,10 @@ def _lines(rows: Sequence[Row]) -> bytes:
 
 
 class MetricsLog:
-    """Appends rows from `step` on. Rows after it, whose weights were never saved, are dropped first."""
+    """Appends rows from `step` on. Rows after it, whose weights were never saved, are dropped first.
+
+    Object stores cannot append, so for those the files grow locally and `publish` copies them up.
+    """
 
     def __init__(self, run: Path, step: int) -> None:
         # The synchronous writer: SummaryWriter's thread would swallow a failed write.
@@ -36,18 +41,20 @@ class MetricsLog:
         from tensorboardX.proto.event_pb2 import Event, SessionLog
 
         self._run, self._event = run, Event
+        self._staging = tempfile.TemporaryDirectory() if is_remote(run) else None
+        self._folder = Path(self._staging.name) if self._staging else run
         self.rows = [row for row in read_metrics(run) if row["step"] <= step]
-        write_whole(run / FILE_NAME, _lines(self.rows))
+        write_whole(self._folder / FILE_NAME, _lines(self.rows))
         with writing(run):
-            (run / "tensorboard").mkdir(exist_ok=True)
-            self._events = EventsWriter(str(run.resolve() / "tensorboard" / "events"), f".{time.time_ns()}")
+            (self._folder / EVENTS_NAME).mkdir(exist_ok=True)
+            self._events = EventsWriter(str(self._folder.resolve() / EVENTS_NAME / "events"), f".{time.time_ns()}")
             self._events.write_event(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def append(self, rows: Sequence[Row]) -> None:
         self.rows += rows
-        with writing(self._run / FILE_NAME), (self._run / FILE_NAME).open("ab") as file:
+        with writing(self._folder / FILE_NAME), (self._folder / FILE_NAME).open("ab") as file:
             file.write(_lines(rows))
-        with writing(self._run / "tensorboard"):
+        with writing(self._folder / EVENTS_NAME):
             for row in rows:
                 values = [{"tag": name, "simple_value": value} for name, value in row.items() if name != "step"]
                 self._events.write_event(
@@ -55,6 +62,13 @@ class MetricsLog:
                 )
             self._events.flush()
 
+    def publish(self) -> None:
+        if self._staging:
+            for file in (self._folder / FILE_NAME, *(self._folder / EVENTS_NAME).iterdir()):
+                write_whole(self._run / file.relative_to(self._folder).as_posix(), file.read_bytes())
+
     def close(self) -> None:
         with suppress(OSError):  # append has already reported it
             self._events.close()
+        if self._staging:
+            self._staging.cleanup()

@@ -13,8 +13,9 @@ from pathlib import PurePath
 from typing import IO, Any, TypeAlias
 
 from lmjax.config.settings import as_paths
+from lmjax.files import is_remote
 from lmjax.interface import UserError
-from lmjax.text.sources import Source, find_sources, is_url, report_skipped
+from lmjax.text.sources import Source, find_sources, report_skipped
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ def _open(source: Source) -> Iterator[IO[bytes]]:
         # One streamed request, through the user's proxy if there is one.
         options = {"block_size": 0, "client_kwargs": {"trust_env": True}}
     decompress = fsspec.compression.compr[COMPRESSIONS.get(PurePath(str(source)).suffix.lower())]
-    if is_url(source.location):
+    if is_remote(source.location):
         filesystem, path = fsspec.url_to_fs(source.location, **options)
         stream = filesystem.open(path, "rb")
     else:

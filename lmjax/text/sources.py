@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from lmjax.files import is_remote
 from lmjax.interface import UserError
 
 log = logging.getLogger(__name__)
@@ -22,13 +23,9 @@ class Source:
         return public_name(self.location)
 
 
-def is_url(path: str) -> bool:
-    return "://" in path
-
-
 def public_name(path: str) -> str:
     """A path that is safe to print and store: a URL loses its password and its query, which may hold a token."""
-    if not is_url(path):
+    if not is_remote(path):
         return path
     url = urlsplit(path)
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
@@ -55,7 +52,7 @@ def _walk(folder: Path, skipped: list[Path]) -> Iterator[Path]:
 
 
 def find_sources(path: str) -> list[Source]:
-    if is_url(path):
+    if is_remote(path):
         return [Source(path, named=True)]
     local = Path(path).expanduser()
     if path and local.exists() and not local.is_dir():

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
-from lmjax.files import read_record
+from lmjax.files import as_path, read_record
 from lmjax.interface import UserError, suggestion
 from lmjax.text.reading import Paths, read_documents
 from lmjax.text.subwords import BpeTokenizer, UnigramTokenizer
@@ -18,7 +17,7 @@ FILE_NAME = "tokenizer.json"
 
 def load_tokenizer(path: str | os.PathLike[str]) -> Tokenizer:
     """Open a tokenizer file, or the one in a run folder."""
-    file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    file = as_path(path) / FILE_NAME if as_path(path).is_dir() else as_path(path)
     with read_record(file, "tokenizer", FORMAT_VERSION) as record:
         return KINDS[record["kind"]](**record["fields"])
 
@@ -27,7 +26,7 @@ def make_tokenizer(name: str, documents: Sequence[str], vocab_size: int | None) 
     """Train the kind named on `documents`, or open the file named."""
     if name in KINDS:
         return KINDS[name].train(documents, vocab_size)
-    if not Path(name).exists():
+    if not as_path(name).exists():
         raise UserError(f"--tokenizer {name} is neither a kind nor a file. {suggestion(name, KINDS)}")
     return load_tokenizer(name)
 

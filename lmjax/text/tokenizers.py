@@ -5,13 +5,12 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmjax.files import write_record
+from lmjax.files import as_path, write_record
 from lmjax.interface import Tokens, UserError
 
 FORMAT_VERSION = 1
@@ -67,7 +66,7 @@ class Tokenizer(abc.ABC):
         return 0
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_record(Path(path), "tokenizer", FORMAT_VERSION, {"kind": self.kind, "fields": self.fields()})
+        write_record(as_path(path), "tokenizer", FORMAT_VERSION, {"kind": self.kind, "fields": self.fields()})
 
 
 def _code_points(text: str) -> NDArray[np.uint32]:

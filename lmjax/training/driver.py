@@ -1,8 +1,10 @@
 """The host's side of a step: makes batches and hands them to the compiled program, several at a time."""
 
+import dataclasses
+import functools
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,7 +12,10 @@ from numpy.typing import NDArray
 
 from lmjax.config.schema import TrainConfig
 from lmjax.data.batches import Batch, TokenStream
-from lmjax.training.step import Plan, State, Trainer, init_state, take_steps
+from lmjax.parallel import hosts
+from lmjax.parallel.devices import compiled
+from lmjax.parallel.spread import PMAP_AXIS, Spread
+from lmjax.training.step import Plan, State, Trainer
 
 MAX_STEPS_A_CALL = 32
 MAX_TOKENS_A_CALL = 2**19
@@ -18,20 +23,60 @@ SECONDS_A_CALL = 0.5  # long enough to hide the host's work, short enough for Ct
 EVALUATION_SHARE = 0.07
 
 
+class Programs(NamedTuple):
+    init: Any
+    steps: Any
+
+
+def trainer_for(config: TrainConfig, spread: Spread) -> Trainer:
+    model = dataclasses.replace(config.model, mesh=spread.model_mesh)
+    return Trainer.of(dataclasses.replace(config, model=model), PMAP_AXIS if spread.uses_pmap else None)
+
+
+def state_layout(trainer: Trainer, spread: Spread) -> State:
+    """The state's shapes, and where each array lives."""
+    return spread.placed(trainer.state_shapes(), trainer.state_specs(spread.mesh))
+
+
+@functools.lru_cache(maxsize=32)
+def programs(trainer: Trainer, spread: Spread) -> Programs:
+    """The one pure step, wrapped for these devices. The state is born sharded, and is never whole on one of them."""
+    shardings = jax.tree.map(lambda x: x.sharding, state_layout(trainer, spread))
+    if spread.uses_pmap:
+        steps = spread.pmap(trainer.steps, in_axes=(None, 1, None), donate_argnums=0)
+    else:
+        steps = compiled(trainer.steps, donate_argnums=0, out_shardings=(shardings, spread.sharding())).jitted
+    return Programs(compiled(trainer.init, out_shardings=shardings).jitted, steps)
+
+
 @dataclass(frozen=True)
 class Driver:
+    """Its states are in the form that the step takes: see `Spread.for_programs`."""
+
     config: TrainConfig
     stream: TokenStream
 
+    @functools.cached_property
+    def spread(self) -> Spread:
+        return Spread.of(*self.config.parallel.shape)
+
+    @functools.cached_property
+    def trainer(self) -> Trainer:
+        return trainer_for(self.config, self.spread)
+
+    @functools.cached_property
+    def _rows(self) -> NDArray[np.int32]:
+        return self.spread.local_rows(self.config.batch)
+
     def first_state(self, params: Any = None) -> State:
-        state = init_state(Trainer.of(self.config), Plan.of(self.config), params)
-        return jax.device_put(state, jax.local_devices()[0])  # as a restored state is, so both use one program
+        return self.spread.for_programs(programs(self.trainer, self.spread).init(Plan.of(self.config), params))
 
     def batch(self, step: int) -> Batch:
+        """This host's rows."""
         config = self.config
-        plain = self.stream.batch(config.seed, step, config.batch, config.model.context)
-        # The extra number keeps these draws apart from those that shuffle an epoch.
-        return Trainer.of(config).objective.examples(plain, np.random.default_rng([config.seed, step, 1]))
+        plain = self.stream.batch(config.seed, step, config.batch, config.model.context, self._rows)
+        # The last number keeps these draws apart from those that shuffle an epoch.
+        return self.trainer.objective.examples(plain, lambda row: np.random.default_rng([config.seed, step, row, 1]))
 
     def steps_a_call(self, seconds_a_step: float) -> int:
         most = min(MAX_STEPS_A_CALL, MAX_TOKENS_A_CALL // self.config.tokens_per_step)
@@ -43,16 +88,18 @@ class Driver:
         batches = [self.batch(step) for step in range(first, first + max(1, count))]
         batches += batches[-1:] * (self.steps_a_call(1e-9) - len(batches))  # unused slots keep the shape fixed
         stacked = jax.tree.map(lambda *parts: np.stack(parts), *batches)
-        state, losses = take_steps(Trainer.of(self.config), state, stacked, count)
+        state, losses = programs(self.trainer, self.spread).steps(state, self.spread.feed(stacked, 1), np.int32(count))
         return state, np.asarray(losses)[:count]
 
     def steps_in(self, seconds: float) -> int:
         """Time a few steps that are thrown away."""
         state, _ = self.advance(self.first_state(), 1)
         timings: list[float] = []
-        deadline = time.perf_counter() + min(2, seconds / 20)
-        while not timings or time.perf_counter() < deadline:
+        spent = 0.0
+        while spent < min(2, seconds / 20):
             count, started = self.steps_a_call(timings[-1]) if timings else 1, time.perf_counter()
             state, _ = self.advance(state, count)
-            timings.append((time.perf_counter() - started) / count)
+            (taken,) = hosts.largest(time.perf_counter() - started)
+            timings.append(taken / count)
+            spent += taken
         return max(1, round(seconds * (1 - EVALUATION_SHARE) / float(np.median(timings))))

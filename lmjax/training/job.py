@@ -1,22 +1,23 @@
 """A run with its data in memory: how its state is saved, restored and validated."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
-from typing import Any
-
-import jax
 
 from lmjax.config.schema import TrainConfig
 from lmjax.data.batches import TokenStream
 from lmjax.data.boundaries import Boundaries
 from lmjax.evaluation.perplexity import total_nll
 from lmjax.interface import Tokens
-from lmjax.runs.checkpoints import Checkpoint, save_checkpoint
+from lmjax.models.footprint import flops_per_token
+from lmjax.parallel.chips import Hardware
+from lmjax.runs.checkpoints import Checkpoint, CheckpointWriter
 from lmjax.runs.folder import Run
 from lmjax.text.tokenizers import Tokenizer
-from lmjax.training.driver import Driver
+from lmjax.training.driver import Driver, state_layout
+from lmjax.training.planning import Memory
 from lmjax.training.scoring import gpt_scorer
-from lmjax.training.step import Plan, State, Trainer
+from lmjax.training.step import State
 
 
 @dataclass(frozen=True)
@@ -27,28 +28,44 @@ class Job:
     boundaries: Boundaries
     stream: TokenStream
     valid: list[Tokens]
-    initial_params: Any  # from --init, or None
+    parent: Checkpoint | None  # from --init
+    hardware: Hardware
+    memory: Memory
 
-    @property
+    @functools.cached_property
     def driver(self) -> Driver:
         return Driver(self.config, self.stream)
 
-    def save(self, state: State, valid_loss: float | None) -> None:
-        rest = _without_weights(state)._asdict()
-        save_checkpoint(self.run.path, int(state.step), state.weights, rest, valid_loss, self.config.keep)
+    @property
+    def _layout(self) -> State:
+        return state_layout(self.driver.trainer, self.driver.spread)
+
+    def first_state(self) -> State:
+        return self.driver.first_state(self.parent and self.parent.restore("weights", self._layout.params))
+
+    def save(self, writer: CheckpointWriter, state: State, valid_loss: float | None) -> None:
+        whole = self.driver.spread.from_programs(state)
+        writer.save(int(state.step), whole.weights, _without_weights(whole)._asdict(), valid_loss)
 
     def restore(self, checkpoint: Checkpoint) -> State:
-        like = jax.eval_shape(Trainer.of(self.config).init, Plan.of(self.config))
-        weights = checkpoint.restore("weights", like.weights)
-        state = State(**checkpoint.restore("training", _without_weights(like)._asdict()))
-        return state._replace(params=weights) if like.average is None else state._replace(average=weights)
+        layout = self._layout
+        weights = checkpoint.restore("weights", layout.weights)
+        state = State(**checkpoint.restore("training", _without_weights(layout)._asdict()))
+        state = state._replace(params=weights) if layout.average is None else state._replace(average=weights)
+        return self.driver.spread.for_programs(state)
 
     def valid_loss(self, state: State) -> float:
         """Exactly what `lmjax eval` gives."""
-        scorer = gpt_scorer(
-            dataclasses.replace(self.config.model, precision="float32"), state.weights, self.boundaries.edge
-        )
+        model, spread = dataclasses.replace(self.config.model, precision="float32", remat=False), self.driver.spread
+        scorer = gpt_scorer(model, spread.from_programs(state.weights), self.boundaries.edge, spread)
         return total_nll(scorer, self.valid) / sum(map(len, self.valid))
+
+    def speed(self, tokens_per_second: float) -> dict[str, float]:
+        """The speed fields of a row of metrics. MFU is left out where the hardware's peak is not known."""
+        flops = tokens_per_second * flops_per_token(self.config.model)
+        speed = {"tokens_per_second": round(tokens_per_second), "tflops": float(f"{flops / 1e12:.4g}")}
+        peak = self.config.parallel.peak_tflops * 1e12 or self.hardware.peak_flops
+        return speed | {"mfu": float(f"{flops / (peak * self.driver.spread.mesh.size):.4g}")} if peak else speed
 
 
 def _without_weights(state: State) -> State:

@@ -1,27 +1,25 @@
-"""The training loop: step, log, evaluate, save, and stop safely."""
+"""The training loop: step, log, evaluate, save, and stop safely. Every host runs it; the lead alone writes logs."""
 
 import math
 import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 
-from lmjax.config.plugins import name_of
 from lmjax.interface import UserError
-from lmjax.models.gpt import count_params
-from lmjax.parallel.devices import describe_hardware
-from lmjax.runs.checkpoints import list_checkpoints
+from lmjax.parallel import hosts
+from lmjax.runs.checkpoints import CheckpointWriter, list_checkpoints
 from lmjax.runs.folder import Run, holds_run, locked
-from lmjax.runs.metrics import MetricsLog, Row, read_metrics
+from lmjax.runs.metrics import EVENTS_NAME, MetricsLog, Row, read_metrics
 from lmjax.runs.plots import FILE_NAME as PLOT_NAME
 from lmjax.runs.plots import plot_loss
 from lmjax.text.tokenizer_files import FILE_NAME as TOKENIZER_NAME
 from lmjax.training.job import Job
-from lmjax.training.progress import Reporter
+from lmjax.training.progress import Reporter, describe
 from lmjax.training.step import State
 
 SAVE_SECONDS = 600  # the most work that a crash may cost
@@ -31,99 +29,132 @@ DIVERGED_FACTOR = 4  # times the loss of knowing nothing
 
 def run_job(job: Job, reporter: Reporter) -> None:
     path = job.run.path
-    with locked(path):
+
+    def claim() -> None:
+        held.enter_context(locked(path))
         if holds_run(path):
             Run.open(path).require_same(job.run.asked, job.run.data["sha256"])  # it may have appeared just now
+
+    def write_record() -> None:
+        job.run.save()
+        job.tokenizer.save(path / TOKENIZER_NAME)
+
+    with ExitStack() as held:
+        hosts.on_lead(claim)
         checkpoints = list_checkpoints(path)
         if checkpoints and checkpoints[-1].step >= job.config.steps:
             reporter.say(f"{path} has already finished its {job.config.steps:,} steps.")
-            if not (path / PLOT_NAME).exists() and (rows := read_metrics(path)):
+            if hosts.is_lead() and not (path / PLOT_NAME).exists() and (rows := read_metrics(path)):
                 plot_loss(path, rows)
             return
         if checkpoints:
             reporter.say(f"Resuming {path} from step {checkpoints[-1].step:,}.")
-            state = job.restore(checkpoints[-1])
-        else:
-            state = job.driver.first_state(job.initial_params)
-        reporter.say(_describe(job, state))
+        reporter.say(describe(job))
         # No steps, but it compiles: a model that cannot run fails here, and leaves the folder free.
-        state, _ = job.driver.advance(state, 0)
+        state, _ = job.driver.advance(job.restore(checkpoints[-1]) if checkpoints else job.first_state(), 0)
         if not checkpoints:
-            job.run.save()
-            job.tokenizer.save(path / TOKENIZER_NAME)
-        with _deferred_signals() as received, closing(MetricsLog(path, int(state.step))) as log:
-            with reporter.training():
-                step = _train(job, state, log, reporter, received)
-            if log.rows:
-                plot_loss(path, log.rows)
-        if step < job.config.steps:
-            reporter.say(f"Stopped and saved at step {step:,}. The same command resumes.")
-            raise KeyboardInterrupt if received[0] == signal.SIGINT else SystemExit(128 + received[0])
+            hosts.on_lead(write_record)
+            if hosts.largest(not hosts.is_lead() and not holds_run(path))[0]:
+                raise UserError(f"Not every host sees {path}. With several hosts, --out must be on shared storage.")
+        log = held.enter_context(closing(MetricsLog(path, int(state.step)))) if hosts.is_lead() else None
+        with _deferred_signals() as received, reporter.training():
+            loop = _Loop(job, log, reporter, received)
+            stopped_by = loop.run(state)
+        if stopped_by:
+            reporter.say(f"Stopped and saved at step {loop.step:,}. The same command resumes.")
+            raise KeyboardInterrupt if stopped_by == signal.SIGINT else SystemExit(128 + stopped_by)
 
 
-def _train(job: Job, state: State, log: MetricsLog, reporter: Reporter, received: Sequence[int]) -> int:
-    config, step = job.config, int(state.step)
-    saved_at = plotted_at = time.monotonic()
-    seconds_a_step = math.inf
-    seconds = log.rows[-1]["seconds"] if log.rows else 0.0
-    while step < config.steps:
-        next_evaluation = min(config.steps, (step // config.eval_every + 1) * config.eval_every)
-        count, started = min(job.driver.steps_a_call(seconds_a_step), next_evaluation - step), time.perf_counter()
-        state, losses = job.driver.advance(state, count)
-        seconds_a_step = (time.perf_counter() - started) / count
-        rate = config.tokens_per_step / seconds_a_step
-        rows: list[Row] = []
-        for loss in losses.tolist():
-            step, seconds = step + 1, seconds + seconds_a_step
-            if not loss < DIVERGED_FACTOR * max(
-                math.log(config.model.vocab_size), (log.rows or [{"loss": loss}])[0]["loss"]
-            ):
-                log.append(rows)
-                raise _diverged(job, step, f"the loss is {loss:.3g}")
-            tokens = step * config.tokens_per_step
-            rows.append(
-                {
-                    "step": step,
-                    "loss": loss,
-                    "tokens": tokens,
-                    "seconds": round(seconds, 3),
-                    "tokens_per_second": round(rate),
-                }
+class _Loop:
+    def __init__(self, job: Job, log: MetricsLog | None, reporter: Reporter, signals: Sequence[int]) -> None:
+        self.job, self.log, self.reporter, self.signals = job, log, reporter, signals
+        self.writer = CheckpointWriter(job.run.path, job.config.keep)
+        history = log.rows if log else []
+        self.first_loss: float | None = hosts.from_lead(history[0]["loss"] if history else None)
+        self.seconds = history[-1]["seconds"] if history else 0.0
+        self.saved_at = self.plotted_at = time.monotonic()
+        self.step = 0
+
+    def run(self, state: State) -> int:
+        """Train to the end, or until a signal, whose number is returned."""
+        job, config = self.job, self.job.config
+        self.step, seconds_a_step, stop = int(state.step), math.inf, 0.0
+        untraced = config.profile
+        while self.step < config.steps and not stop:
+            next_evaluation = min(config.steps, (self.step // config.eval_every + 1) * config.eval_every)
+            count = min(job.driver.steps_a_call(seconds_a_step), next_evaluation - self.step, untraced or config.steps)
+            with self._trace() if untraced else nullcontext():
+                started = time.perf_counter()
+                state, losses = job.driver.advance(state, count)
+                taken = time.perf_counter() - started
+            untraced = max(0, untraced - count)
+            # One exchange settles all that clocks and signals decide, so that the hosts stop at the same step.
+            taken, stop, unsaved, is_saving = hosts.largest(
+                taken, max(self.signals, default=0), time.monotonic() - self.saved_at, self.writer.is_busy()
             )
+            if not is_saving:
+                self.writer.finish()
+            seconds_a_step = taken / count
+            speed = job.speed(config.tokens_per_step / seconds_a_step)
+            rows = [self._next_row(loss, seconds_a_step) | speed for loss in losses.tolist()]
+            valid_loss = None
+            if self.step == next_evaluation:
+                valid_loss = rows[-1]["valid_loss"] = job.valid_loss(state)
+            if stop or valid_loss is not None or unsaved > SAVE_SECONDS:
+                self._save(state, rows, valid_loss)
+            elif self.log:
+                self.log.append(rows)
+            note = "" if valid_loss is None else f"valid loss {valid_loss:.4f}"
+            left = (config.steps - self.step) * seconds_a_step
+            self.reporter.advance(self.step, config.steps, float(losses.mean()), speed, left, note)
+        self._plot()
+        self.writer.finish()
+        return int(stop) if self.step < config.steps else 0
 
-        valid_loss = None
-        if step == next_evaluation:
-            valid_loss = rows[-1]["valid_loss"] = job.valid_loss(state)
-        stopping = bool(received)
-        saving = stopping or valid_loss is not None or time.monotonic() - saved_at > SAVE_SECONDS
-        if saving and not (math.isfinite(valid_loss or 0) and _is_finite(state)):
-            raise _diverged(job, step, "the weights or the validation loss are not finite")
+    def _trace(self) -> AbstractContextManager[None]:
+        return jax.profiler.trace(str(self.job.run.path / EVENTS_NAME))
+
+    def _next_row(self, loss: float, seconds: float) -> Row:
+        config = self.job.config
+        self.step, self.seconds = self.step + 1, self.seconds + seconds
+        self.first_loss = loss if self.first_loss is None else self.first_loss
+        if not loss < DIVERGED_FACTOR * max(math.log(config.model.vocab_size), self.first_loss):
+            raise self._diverged(f"the loss is {loss:.3g}")
+        tokens = self.step * config.tokens_per_step
+        return {"step": self.step, "loss": loss, "tokens": tokens, "seconds": round(self.seconds, 3)}
+
+    def _save(self, state: State, rows: Sequence[Row], valid_loss: float | None) -> None:
+        if not (math.isfinite(valid_loss or 0) and _is_finite(state.params)):
+            raise self._diverged("the weights or the validation loss are not finite")
         # Metrics first: a resumed run drops rows past its checkpoint, but could not make up missing ones.
-        log.append(rows)
-        if saving:
-            job.save(state, valid_loss)
-            saved_at = time.monotonic()
-            if saved_at - plotted_at > PLOT_SECONDS and step < config.steps:
-                plot_loss(job.run.path, log.rows)
-                plotted_at = saved_at
-        note = "" if valid_loss is None else f"valid loss {valid_loss:.4f}"
-        reporter.advance(step, config.steps, float(losses.mean()), rate, (config.steps - step) * seconds_a_step, note)
-        if stopping:
-            break
-    return step
+        if self.log:
+            self.log.append(rows)
+            self.log.publish()
+        self.job.save(self.writer, state, valid_loss)
+        self.saved_at = time.monotonic()
+        if self.saved_at - self.plotted_at > PLOT_SECONDS and self.step < self.job.config.steps:
+            self._plot()
+
+    def _plot(self) -> None:
+        if self.log:
+            plot_loss(self.job.run.path, self.log.rows)
+        self.plotted_at = time.monotonic()
+
+    def _diverged(self, symptom: str) -> UserError:
+        self.writer.finish()
+        saved = list_checkpoints(self.job.run.path)
+        kept = (
+            f"The last good checkpoint, of step {saved[-1].step}, is kept." if saved else "No checkpoint was saved yet."
+        )
+        return UserError(
+            f"Training diverged at step {self.step}: {symptom}. {kept} Try a lower --optimizer.learning-rate than "
+            f"{self.job.config.optimizer.learning_rate:g} or a longer --optimizer.warmup, with a new --out."
+        )
 
 
-def _is_finite(state: State) -> bool:
-    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params))
-
-
-def _diverged(job: Job, step: int, symptom: str) -> UserError:
-    saved = list_checkpoints(job.run.path)
-    kept = f"The last good checkpoint, of step {saved[-1].step}, is kept." if saved else "No checkpoint was saved yet."
-    return UserError(
-        f"Training diverged at step {step}: {symptom}. {kept} Try a lower --optimizer.learning-rate than "
-        f"{job.config.optimizer.learning_rate:g} or a longer --optimizer.warmup, with a new --out."
-    )
+@jax.jit
+def _is_finite(params: object) -> jax.Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
 
 
 @contextmanager
@@ -137,17 +168,3 @@ def _deferred_signals() -> Iterator[list[int]]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
-
-
-def _describe(job: Job, state: State) -> str:
-    config, model, optimizer = job.config, job.config.model, job.config.optimizer
-    epochs = config.steps * config.tokens_per_step / len(job.stream)
-    return (
-        f"Data:   {len(job.stream):,} training and {sum(map(len, job.valid)):,} validation tokens; "
-        f"{job.tokenizer.kind} tokenizer with {model.vocab_size:,} ids\n"
-        f"Model:  {count_params(state.params):,} parameters: {model.layers} layers, width {model.width}, "
-        f"{model.heads} heads, context {model.context}, dropout {model.dropout:g}\n"
-        f"Recipe: {config.steps:,} steps of {config.batch} rows ({epochs:.1f} epochs), {name_of(optimizer.name)} at "
-        f"{optimizer.learning_rate:g}, weight decay {optimizer.weight_decay:g}\n"
-        f"Run:    {job.run.path}, on {describe_hardware()} in {model.precision}"
-    )

@@ -1,5 +1,6 @@
 """Objectives: what a model is shown, and how it is scored."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -26,8 +27,8 @@ class Causal:
     def __init__(self, config: ModelConfig) -> None:
         self.config = config
 
-    def examples(self, batch: Batch, random: np.random.Generator) -> Batch:
-        """Rewrite a batch of plain text on the host. `random` depends on the seed and the step alone."""
+    def examples(self, batch: Batch, random: Callable[[int], np.random.Generator]) -> Batch:
+        """Rewrite this host's rows of plain text. `random(row)` depends on the seed, the step and the row alone."""
         return batch
 
     def initial_carry(self, rows: int) -> Any:

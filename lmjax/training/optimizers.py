@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
+from jaxtyping import Array
 
 from lmjax.config.plugins import build
 from lmjax.config.schema import OptimizerConfig
@@ -32,28 +33,39 @@ def _is_matrix(params: Any) -> Any:
     return jax.tree.map_with_path(lambda path, x: x.ndim - (path[0].key == "blocks") >= 2, params)
 
 
-def _block_matrices(params: Any) -> Any:
-    """Optax would give Muon the embeddings too, and leave out scanned kernels."""
+def _labels(params: Any) -> Any:
+    """Optax's own rule would give Muon the embeddings too, and leave out scanned kernels."""
 
-    def axes(path: Any, is_matrix: bool) -> optax.contrib.MuonDimensionNumbers | None:
-        return optax.contrib.MuonDimensionNumbers(-2, -1) if is_matrix and path[0].key.startswith("block") else None
+    def label(path: Any, is_matrix: bool) -> str:
+        return "muon" if is_matrix and path[0].key.startswith("block") else "adam"
 
-    return jax.tree.map_with_path(axes, _is_matrix(params))
+    return jax.tree.map_with_path(label, _is_matrix(params))
+
+
+@jax.jit
+def _orthogonalize(update: Array, _: Any = None) -> Array:
+    """Scanned layers are taken one at a time: on a mesh, the products gather what they work on."""
+    if update.ndim > 2:
+        return jax.lax.map(_orthogonalize, update)
+    # No momentum here, so no state. The preconditioning does the work of the fifth Newton-Schulz step.
+    axes = optax.contrib.MuonDimensionNumbers()
+    inner = optax.contrib.scale_by_muon(
+        ns_steps=4, beta=0, nesterov=False, preconditioning="aol", weight_dimension_numbers=axes
+    )
+    unit = update / (jnp.linalg.norm(update) + 1e-12)
+    return inner.update(unit, inner.init(unit))[0] * max(1, update.shape[1] / update.shape[0]) ** 0.5
 
 
 def muon(config: OptimizerConfig, rate: optax.Schedule) -> optax.GradientTransformation:
     """Muon on the blocks' matrices, which alone are decayed; AdamW on the rest."""
-    return optax.contrib.muon(
-        rate,
-        ns_steps=4,
-        preconditioning="aol",  # does the work of the fifth Newton-Schulz step
-        beta=config.momentum,
-        weight_decay=config.weight_decay,
-        adam_learning_rate=lambda step: config.adam_rate_factor * rate(step),
-        adam_b1=min(config.momentum, 0.8),
-        adam_b2=config.beta2,
-        muon_weight_dimension_numbers=_block_matrices,
+    matrices = optax.chain(
+        optax.trace(config.momentum, nesterov=True),
+        optax.stateless_with_tree_map(_orthogonalize),
+        optax.add_decayed_weights(config.weight_decay),
+        optax.scale_by_learning_rate(rate),
     )
+    rest = optax.nadam(lambda step: config.adam_rate_factor * rate(step), min(config.momentum, 0.8), config.beta2)
+    return optax.partition({"muon": matrices, "adam": rest}, _labels)
 
 
 def adamw(config: OptimizerConfig, rate: optax.Schedule) -> optax.GradientTransformation:

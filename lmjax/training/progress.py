@@ -8,6 +8,11 @@ from contextlib import contextmanager, nullcontext
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from lmjax.config.plugins import name_of
+from lmjax.models.footprint import FLOP_CONVENTION
+from lmjax.models.gpt import count_params, param_shapes
+from lmjax.training.job import Job
+
 LOG_SECONDS = 10
 
 
@@ -28,11 +33,32 @@ class Reporter:
         with self._bar if self._is_live else nullcontext():
             yield
 
-    def advance(self, step: int, steps: int, loss: float, rate: float, seconds_left: float, note: str = "") -> None:
+    def advance(
+        self, step: int, steps: int, loss: float, speed: dict[str, float], seconds_left: float, note: str = ""
+    ) -> None:
         left = datetime.timedelta(seconds=round(seconds_left))
-        status = f"step {step}/{steps}  loss {loss:.3f}  {rate:,.0f} tokens/s  {left} left"
+        usage = f"  MFU {speed['mfu']:.1%}" if "mfu" in speed else ""
+        status = f"step {step}/{steps}  loss {loss:.3f}  {speed['tokens_per_second']:,} tokens/s{usage}  {left} left"
         if self._is_live:
             self._bar.update(self._task, completed=step, total=steps, description=status, refresh=True)
         if note or (not self._is_live and time.monotonic() - self._last_line > LOG_SECONDS):
             self.say(f"{status}  {note}".rstrip())
             self._last_line = time.monotonic()
+
+
+def describe(job: Job) -> str:
+    """What was picked."""
+    config, model, optimizer = job.config, job.config.model, job.config.optimizer
+    epochs = config.steps * config.tokens_per_step / len(job.stream)
+    savings = [f"{config.accumulate} parts a batch"] * (config.accumulate > 1) + ["rematerialised"] * model.remat
+    where = ", ".join([job.hardware.name, model.precision, str(job.driver.spread), *savings])
+    convention = f"\nMFU:    of the devices' bfloat16 peak, at {FLOP_CONVENTION}" if "mfu" in job.speed(1) else ""
+    return (
+        f"Data:   {len(job.stream):,} training and {sum(map(len, job.valid)):,} validation tokens; "
+        f"{job.tokenizer.kind} tokenizer with {model.vocab_size:,} ids\n"
+        f"Model:  {count_params(param_shapes(model)):,} parameters: {model.layers} layers, width {model.width}, "
+        f"{model.heads} heads, context {model.context}, dropout {model.dropout:g}\n"
+        f"Recipe: {config.steps:,} steps of {config.batch} rows ({epochs:.1f} epochs), {name_of(optimizer.name)} at "
+        f"{optimizer.learning_rate:g}, weight decay {optimizer.weight_decay:g}\n"
+        f"Run:    {job.run.path}, on {where}{convention}"
+    )

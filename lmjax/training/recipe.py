@@ -1,9 +1,11 @@
 """The default recipe: a model and a schedule for the size of the data and the speed of the hardware."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from lmjax.config.settings import Settings
+from lmjax.parallel import devices
+from lmjax.parallel.chips import Hardware
 
 MAX_EPOCHS = 10
 MIN_STEPS = 100
@@ -17,7 +19,17 @@ class Machine(NamedTuple):
     flops: float  # a second, as small models reach in practice
     default_seconds: float
     step_tokens: int  # the fewest that keep it busy
-    activations: float  # tokens x width x layers that fit in memory at once
+    devices: int
+
+    @classmethod
+    def of(cls, hardware: Hardware) -> Self:
+        if hardware.platform == "cpu":
+            per_core = 150e9 if devices.has_native_bfloat16() else 60e9
+            # Small models stop gaining from more cores, and gain nothing from simulated devices.
+            return cls(per_core * min(devices.cpu_cores(), 8), 180, 4096, hardware.devices)
+        return cls(
+            (hardware.peak_flops or 30e12) / 10 * hardware.devices, 600, 16_384 * hardware.devices, hardware.devices
+        )
 
 
 class Size(NamedTuple):
@@ -87,10 +99,9 @@ def choose(asked: Settings, tokens: int, vocab_size: int, machine: Machine) -> S
 
     affordable = min(flops / size.flops_per_token(vocab_size), MAX_EPOCHS * tokens)
     step_tokens = min(max(machine.step_tokens, affordable / 4000), affordable / 500, 2**19)
-    parts = asked.get("accumulate", 1)
-    batch = pick("batch", parts * 2 ** max(2, round(math.log2(max(1, step_tokens / size.context / parts)))))
-    fits = machine.activations / (size.context * size.width * size.layers)
-    pick("accumulate", next((n for n in range(1, batch) if batch % n == 0 and batch / n <= fits), batch))
+    shards = asked["parallel.data"] * asked.get("parallel.fsdp", 1) if "parallel.data" in asked else machine.devices
+    multiple = shards * asked.get("accumulate", 1)
+    batch = pick("batch", -(-(2 ** round(math.log2(max(8, step_tokens / size.context)))) // multiple) * multiple)
     steps = pick("steps", max(MIN_STEPS, round(affordable / (batch * size.context))))
 
     # Regularise as much as the text is repeated. Rare tokens are memorised sooner.

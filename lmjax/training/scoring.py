@@ -1,14 +1,19 @@
 """Joins a GPT to the windowed scorer, for validation during a run and for a loaded model alike."""
 
-from functools import partial
+import dataclasses
+import functools
 from typing import Any
 
+import jax
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from lmjax.config.schema import ModelConfig
 from lmjax.evaluation.windows import WindowedScorer
+from lmjax.interface import Tokens
 from lmjax.models.gpt import Ids, forward
 from lmjax.parallel.devices import compiled, scoring_batch_tokens
+from lmjax.parallel.spread import PMAP_AXIS, Spread
 
 
 def _row_log_probs(config: ModelConfig, params: Any, inputs: Ids, targets: Ids) -> Float[Array, "batch time"]:
@@ -16,8 +21,20 @@ def _row_log_probs(config: ModelConfig, params: Any, inputs: Ids, targets: Ids) 
     return head.log_probs(hidden, targets)
 
 
-row_log_probs = compiled(_row_log_probs, static_argnums=0)
+@functools.lru_cache(maxsize=32)
+def _program(config: ModelConfig, spread: Spread) -> Any:
+    """The one evaluation step, wrapped for these devices. Every host gets every row's scores."""
+    step = functools.partial(_row_log_probs, dataclasses.replace(config, mesh=spread.model_mesh))
+    if spread.uses_pmap:
+        return spread.pmap(lambda *own: jax.lax.all_gather(step(*own), PMAP_AXIS, tiled=True), in_axes=(None, 0, 0))
+    return compiled(step, out_shardings=spread.sharding())
 
 
-def gpt_scorer(config: ModelConfig, params: Any, start_id: int) -> WindowedScorer:
-    return WindowedScorer(partial(row_log_probs, config, params), config.context, start_id, scoring_batch_tokens())
+def gpt_scorer(config: ModelConfig, params: Any, start_id: int, spread: Spread) -> WindowedScorer:
+    params = spread.for_programs(params)
+
+    def score_rows(inputs: Tokens, targets: Tokens) -> ArrayLike:
+        rows = spread.local_rows(len(inputs))
+        return _program(config, spread)(params, *spread.feed((inputs[rows], targets[rows])))
+
+    return WindowedScorer(score_rows, config.context, start_id, scoring_batch_tokens(), spread.batch_shards)

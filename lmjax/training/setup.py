@@ -1,21 +1,21 @@
 """From what the user asked for to a job that is ready to run, new or resumed. Nothing here writes to disk."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 
-from lmjax.config.plugins import Plugin, import_parts, supply_parts
+from lmjax.config.plugins import Plugin, import_parts, supply_parts, with_names
 from lmjax.config.schema import ModelConfig, TrainConfig
-from lmjax.config.settings import Settings, flatten, to_config
+from lmjax.config.settings import Settings, flag, flatten
 from lmjax.data import holdout
 from lmjax.data.batches import TokenStream
 from lmjax.data.boundaries import Boundaries, is_running_text
 from lmjax.interface import UserError
 from lmjax.models.gpt import param_shapes
-from lmjax.parallel import devices
+from lmjax.parallel import devices, hosts
 from lmjax.runs.checkpoints import Checkpoint, choose_checkpoint, list_checkpoints, split_name
 from lmjax.runs.folder import Run, configure, fingerprint, holds_run, software_versions
 from lmjax.text.demo import demo_text
@@ -25,18 +25,16 @@ from lmjax.text.tokenizer_files import FILE_NAME, load_tokenizer, make_tokenizer
 from lmjax.text.tokenizers import Tokenizer
 from lmjax.training import recipe
 from lmjax.training.job import Job
+from lmjax.training.planning import memory_warning, place
 
 MIN_TRAINING_TOKENS = 64
 TEXT_SETTINGS = {"data", "valid", "holdout", "encoding", "text_field"}
+HOST_SETTINGS = TEXT_SETTINGS | {"parallel.host", "parallel.coordinator", "tokenizer", "init"}
 
 
-def _machine() -> recipe.Machine:
-    if devices.on_cpu():
-        per_core = 150e9 if devices.has_native_bfloat16() else 60e9
-        # Small models stop gaining from more cores.
-        return recipe.Machine(per_core * min(devices.cpu_cores(), 8), 180, 4096, 2**24)
-    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**33)
-    return recipe.Machine(40e12 if devices.has_native_bfloat16() else 3e12, 600, 16_384, memory / 200)
+def _is_for_one_start(key: str) -> bool:
+    """Settings that follow the hardware of the moment, and so are not frozen in the record."""
+    return key in ("accumulate", "model.remat", "profile") or key.startswith("parallel.")
 
 
 def _read_text(asked: Settings) -> tuple[list[str], list[str]]:
@@ -61,12 +59,25 @@ def _inherit(asked: Settings, plugins: Plugin | Sequence[Plugin]) -> tuple[Setti
     return supply_parts(kept, plugins) | {"tokenizer": parent["tokenizer"]}, choose_checkpoint(folder, which)
 
 
-def _initial_params(parent: Checkpoint, model: ModelConfig, plugins: Plugin | Sequence[Plugin]) -> Any:
+def _require_same_shapes(parent: Checkpoint, model: ModelConfig, plugins: Plugin | Sequence[Plugin]) -> None:
     settings = supply_parts(Run.open(parent.run).model_settings, plugins)
-    shapes = param_shapes(model)
-    if shapes != param_shapes(dataclasses.replace(to_config(settings).model, vocab_size=model.vocab_size)):
+    if param_shapes(model) != param_shapes(configure(settings, model.vocab_size, model.precision).model):
         raise UserError(f"--init {parent.run} has weights of another shape. Leave out the --model flags that differ.")
-    return parent.restore("weights", shapes)
+
+
+def _require_agreement(job: Job) -> None:
+    """Hosts that differ would wait for each other forever or, worse, train on."""
+    settings = {key: value for key, value in with_names(flatten(job.config)).items() if key not in HOST_SETTINGS}
+    steps = [checkpoint.step for checkpoint in list_checkpoints(job.run.path)]
+    facts = {flag(key): value for key, value in settings.items()} | {
+        "the text": job.run.data["sha256"],
+        "the tokenizer": fingerprint([repr(job.tokenizer.pieces)]),
+        "the checkpoints in --out, which must be shared storage": steps,
+    }
+    lead = hosts.from_lead(facts)
+    differences = [name for name in lead if facts.get(name) != lead[name]]
+    if hosts.largest(len(differences))[0]:
+        raise UserError(f"The hosts differ in {', '.join(differences) or 'their command or data'}. Give all the same.")
 
 
 def _too_short(paths: Sequence[str], detail: str) -> UserError:
@@ -74,6 +85,8 @@ def _too_short(paths: Sequence[str], detail: str) -> UserError:
 
 
 def prepare_job(out: Path, asked: Settings, plugins: Plugin | Sequence[Plugin]) -> Job:
+    hardware = devices.local_hardware()
+    machine = recipe.Machine.of(hardware)
     existing = Run.open(out) if holds_run(out) else None
     train, valid = _read_text(asked)
     if not train or not valid:
@@ -89,7 +102,7 @@ def prepare_job(out: Path, asked: Settings, plugins: Plugin | Sequence[Plugin]) 
     if existing:
         frozen = {key: value for key, value in existing.settings.items() if key not in settings}
         settings |= supply_parts(frozen, plugins)
-    settings = recipe.choose_tokenizer(settings, sum(map(len, train)), _machine())
+    settings = recipe.choose_tokenizer(settings, sum(map(len, train)), machine)
 
     tokenizer: Tokenizer
     if has_started or parent:
@@ -105,12 +118,18 @@ def prepare_job(out: Path, asked: Settings, plugins: Plugin | Sequence[Plugin]) 
 
     counts = {"train_tokens": len(stream), "valid_tokens": sum(map(len, valid_tokens))}
     if not existing:
-        settings = recipe.choose(settings, len(stream), tokenizer.vocab_size, _machine())
-    config = configure(settings, tokenizer, settings.get("precision") or devices.training_precision())
+        settings = recipe.choose(settings, len(stream), tokenizer.vocab_size, machine)
+    config = configure(settings, tokenizer.vocab_size, settings.get("precision") or devices.training_precision())
+    if parent:
+        _require_same_shapes(parent, config.model, plugins)
+    config, memory = place(config, asked, hardware)
     environment = {"hardware": devices.describe_hardware(), "precision": config.model.precision, **software_versions()}
     run = existing or Run(out, asked, {}, running_text, {"sha256": digest, **counts}, environment)
-    params = _initial_params(parent, config.model, plugins) if parent else None
-    job = Job(run, config, tokenizer, boundaries, stream, valid_tokens, params)
+    job = Job(run, config, tokenizer, boundaries, stream, valid_tokens, parent, hardware, memory)
+    if warning := memory_warning(memory, hardware):
+        logging.getLogger(__name__).warning(warning)
+    if jax.process_count() > 1:
+        _require_agreement(job)
     return job if existing else _freeze(job)
 
 
@@ -122,4 +141,5 @@ def _freeze(job: Job) -> Job:
     if "eval_every" not in asked:
         interval = recipe.evaluation_interval(config.steps, config.tokens_per_step, job.run.data["valid_tokens"])
         config = dataclasses.replace(config, eval_every=interval)
-    return dataclasses.replace(job, config=config, run=dataclasses.replace(job.run, settings=flatten(config)))
+    frozen = {key: value for key, value in flatten(config).items() if not _is_for_one_start(key)}
+    return dataclasses.replace(job, config=config, run=dataclasses.replace(job.run, settings=frozen))

@@ -1,6 +1,7 @@
 """The training step, in two pure halves: `gradients` returns sums, `update` applies them."""
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -9,15 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int, UInt32
 
 from lmjax.config.plugins import build
 from lmjax.config.schema import ModelConfig, OptimizerConfig, Part, TrainConfig
 from lmjax.data.batches import Batch
 from lmjax.interface import UserError
-from lmjax.models.gpt import init_params
+from lmjax.models.gpt import init_params, param_shapes, param_specs
 from lmjax.models.layers import scramble
-from lmjax.parallel.devices import compiled
+from lmjax.parallel.mesh import MaybeMesh, spec
 from lmjax.training.objectives import OBJECTIVES, Causal, Tally
 from lmjax.training.optimizers import make_optimizer
 
@@ -62,11 +64,12 @@ class Trainer:
     objective_part: Part
     rows: int
     accumulate: int
+    pmap_axis: str | None = None
 
     @classmethod
-    def of(cls, config: TrainConfig) -> Self:
+    def of(cls, config: TrainConfig, pmap_axis: str | None = None) -> Self:
         optimizer = dataclasses.replace(config.optimizer, learning_rate=math.inf)  # the plan holds the real one
-        return cls(config.model, optimizer, config.objective, config.batch, config.accumulate)
+        return cls(config.model, optimizer, config.objective, config.batch, config.accumulate, pmap_axis)
 
     @property
     def objective(self) -> Causal:
@@ -82,6 +85,33 @@ class Trainer:
         average = params if self.optimizer.average else None
         return State(jnp.int32(0), params, average, optimizer, self.objective.initial_carry(self.rows), plan)
 
+    @functools.lru_cache(maxsize=32)  # noqa: B019 (a trainer is a small value)
+    def state_shapes(self) -> State:
+        return jax.eval_shape(self.init, Plan.of(TrainConfig()), param_shapes(self.model))
+
+    def state_specs(self, mesh: MaybeMesh) -> State:
+        """Whatever an optimizer keeps for a parameter, in that parameter's shape, is sharded like it."""
+        shapes = self.state_shapes()
+        pairs = zip(
+            jax.tree.leaves_with_path(shapes.params), jax.tree.leaves(param_specs(self.model, mesh)), strict=True
+        )
+        known = {(path, x.shape): where for (path, x), where in pairs}
+
+        def find(path: Any, x: Any) -> PartitionSpec:
+            endings = ((path[start:], x.shape) for start in range(len(path)))
+            return next((known[ending] for ending in endings if ending in known), PartitionSpec())
+
+        specs = jax.tree.map_with_path(find, shapes)
+        if mesh.size == mesh.shape["data"]:
+            return specs  # pmap keeps all state whole
+        return specs._replace(carry=jax.tree.map(lambda x: spec(mesh, x.shape, ("batch",)), shapes.carry))
+
+    def _like_params(self, gradients: Any) -> Any:
+        if (mesh := self.model.mesh) is None:
+            return gradients
+        shardings = jax.tree.map(lambda where: NamedSharding(mesh, where), param_specs(self.model, mesh))
+        return jax.lax.with_sharding_constraint(gradients, shardings)
+
     def gradients(self, params: Any, carry: Any, batch: Batch, key: UInt32[Array, ""]) -> tuple[Sums, Any]:
         seeds = scramble(key + batch.rows.astype(jnp.uint32))
 
@@ -90,7 +120,7 @@ class Trainer:
             return tally.total, (tally, next_carry)
 
         gradients, (tally, next_carry) = jax.grad(total, has_aux=True)(params)
-        return Sums(gradients, tally), next_carry
+        return Sums(self._like_params(gradients), tally), next_carry
 
     def accumulated_gradients(self, params: Any, carry: Any, batch: Batch, key: Array) -> tuple[Sums, Any]:
         if self.accumulate == 1:
@@ -100,10 +130,18 @@ class Trainer:
             more, carry = self.gradients(params, *part, key)
             return jax.tree.map(jnp.add, sums, more), carry
 
-        parts = jax.tree.map(lambda x: x.reshape(self.accumulate, -1, *x.shape[1:]), (carry, batch))
-        zeros = Sums(optax.tree.zeros_like(params), Tally(jnp.zeros(()), jnp.zeros(())))
+        # Every part takes some of each device's rows.
+        parts = jax.tree.map(lambda x: x.reshape(-1, self.accumulate, *x.shape[1:]).swapaxes(0, 1), (carry, batch))
+        zeros = Sums(self._like_params(optax.tree.zeros_like(params)), Tally(jnp.zeros(()), jnp.zeros(())))
         sums, carry = jax.lax.scan(add_part, zeros, parts)
-        return sums, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), carry)
+        return sums, jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), carry)
+
+    def _replicated_gradients(self, params: Any, carry: Any, batch: Batch, key: Array) -> tuple[Sums, Any]:
+        """Under pmap: each device works on its own rows, and all end with the same sums and the whole carry."""
+        sums, own = self.accumulated_gradients(params, jax.tree.map(lambda x: x[batch.rows], carry), batch, key)
+        carry = jax.tree.map(lambda whole, part: jnp.zeros_like(whole).at[batch.rows].set(part), carry, own)
+        sums, summed = jax.lax.psum((sums, carry), self.pmap_axis)
+        return sums, jax.tree.map(lambda x, like: x.astype(like.dtype), summed, carry)
 
     def update(self, state: State, sums: Sums) -> State:
         optimizer = make_optimizer(self.optimizer, state.plan.learning_rate, state.plan.steps)
@@ -118,7 +156,8 @@ class Trainer:
 
     def step(self, state: State, batch: Batch) -> tuple[State, Float[Array, ""]]:
         key = scramble(scramble(state.plan.seed) + state.step.astype(jnp.uint32))
-        sums, carry = self.accumulated_gradients(state.params, state.carry, batch, key)
+        gradients = self._replicated_gradients if self.pmap_axis else self.accumulated_gradients
+        sums, carry = gradients(state.params, state.carry, batch, key)
         return self.update(state._replace(carry=carry), sums), sums.loss.total * _per_token(sums.loss)
 
     def steps(self, state: State, batches: Batch, count: Int[Array, ""]) -> tuple[State, Float[Array, " slots"]]:
@@ -133,7 +172,3 @@ class Trainer:
 
 def _per_token(tally: Tally) -> Array:
     return jnp.where(tally.count > 0, 1 / tally.count, 0)
-
-
-init_state = compiled(Trainer.init, static_argnums=0)
-take_steps = compiled(Trainer.steps, static_argnums=0, donate_argnums=1)

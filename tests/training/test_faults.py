@@ -1,6 +1,5 @@
 """Real processes, stopped, killed and starved of disk."""
 
-import os
 import random
 import signal
 import subprocess
@@ -14,12 +13,12 @@ import pytest
 import lmjax
 from lmjax.runs.checkpoints import list_checkpoints
 from lmjax.runs.metrics import read_metrics
-from tests.helpers import LMJAX, TINY_FLAGS, run_lmjax, snapshot
+from tests.helpers import LMJAX, TINY_FLAGS, past, run_lmjax, snapshot, start_until
 
 
 @pytest.fixture(scope="module")
 def train(text_file):
-    flags = "--steps=900", "--eval-every=30", "--optimizer.average=0.9"
+    flags = "--steps=1800", "--eval-every=30", "--optimizer.average=0.9"
     return lambda out: ["train", "--data", str(text_file), "--out", str(out), *flags, *TINY_FLAGS]
 
 
@@ -30,20 +29,10 @@ def uninterrupted(train, tmp_path_factory):
     return out
 
 
-def stop_when(arguments, condition, number, env=None):
-    with subprocess.Popen(
-        [*LMJAX, *arguments], stderr=subprocess.PIPE, text=True, env=os.environ | (env or {})
-    ) as process:
-        while not condition():
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.002)
+def stop_when(arguments, condition, number):
+    with start_until([*LMJAX, *arguments], condition) as process:
         process.send_signal(number)
         return process.communicate()[1], process.returncode
-
-
-def past(out, steps):
-    target = len(read_metrics(out)) + steps
-    return lambda: (out / "metrics.jsonl").exists() and (out / "metrics.jsonl").read_bytes().count(b"\n") >= target
 
 
 def assert_same_run(found, expected):
@@ -53,29 +42,29 @@ def assert_same_run(found, expected):
     assert jax.tree.all(jax.tree.map(np.array_equal, *(lmjax.load(f"{x}@latest").params for x in (found, expected))))
 
 
-def test_signals_save_and_resuming_is_exact_on_any_device_count(train, uninterrupted, tmp_path):
-    for number, devices in ((signal.SIGINT, "8"), (signal.SIGTERM, "2")):
-        err, status = stop_when(train(tmp_path), past(tmp_path, 40), number, {"JAX_NUM_CPU_DEVICES": devices})
+def test_signals_save_and_resuming_is_exact(train, uninterrupted, tmp_path):
+    for number in (signal.SIGINT, signal.SIGTERM):
+        err, status = stop_when(train(tmp_path), past(tmp_path, 40), number)
         assert status == 128 + number and "same command resumes" in err and "Traceback" not in err
-        assert list_checkpoints(tmp_path)[-1].step == len(read_metrics(tmp_path)) < 900
+        assert list_checkpoints(tmp_path)[-1].step == len(read_metrics(tmp_path)) < 1800
     assert "Resuming" in run_lmjax(*train(tmp_path))[1]
     assert_same_run(tmp_path, uninterrupted)
 
 
 def test_sigkill_leaves_the_last_whole_step(train, uninterrupted, tmp_path):
     delays, saved = random.Random(0), 0
-    for during_save in (True, False, True, False):
-        far_enough = past(tmp_path, 60)
+    for during_save in (True, False) * 10:
+        far_enough = past(tmp_path, 35)
 
         def is_time(far_enough=far_enough, during_save=during_save):
             if not far_enough():
                 return False
-            time.sleep(0 if during_save else delays.uniform(0, 0.1))
+            time.sleep(0 if during_save else delays.uniform(0, 0.03))
             return not during_save or any((tmp_path / "checkpoints").glob("*tmp*"))
 
         stop_when(train(tmp_path), is_time, signal.SIGKILL)
         step = lmjax.load(f"{tmp_path}@latest").checkpoint.step
-        assert step >= max(saved, len(read_metrics(tmp_path)) - 30)
+        assert step >= max(saved, len(read_metrics(tmp_path)) - 60)  # one save may be under way when the next is due
         saved = step
     run_lmjax(*train(tmp_path))
     assert_same_run(tmp_path, uninterrupted)

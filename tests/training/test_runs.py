@@ -10,13 +10,10 @@ from tensorboardX.proto.event_pb2 import Event
 
 import lmjax
 from lmjax.config.settings import to_config
-from lmjax.decoding.sampling import sample_burst
 from lmjax.runs.checkpoints import list_checkpoints
 from lmjax.runs.folder import locked
 from lmjax.training import recipe
 from lmjax.training.driver import Driver
-from lmjax.training.scoring import row_log_probs
-from lmjax.training.step import take_steps
 from tests.helpers import TINY, TINY_MODEL, snapshot
 
 
@@ -95,15 +92,16 @@ def test_a_diverged_run_keeps_its_last_good_checkpoint(text_file, tmp_path, monk
     assert kept.checkpoint.step == 20 == len(kept.metrics()) and math.isfinite(kept.score("The").logprob)
 
 
-def test_one_program_serves_every_epoch_seed_rate_and_prompt(model, text_file, tmp_path):
-    model.generate("a", max_new_tokens=3)
-    programs = take_steps.jitted, row_log_probs.jitted, sample_burst.jitted
-    before = [program._cache_size() for program in programs]
+def test_one_program_serves_every_epoch_seed_rate_and_prompt(model, text_file, tmp_path, caplog):
+    lmjax.train(text_file, tmp_path / "first", steps=3, **TINY).generate("a", max_new_tokens=3)
     settings = TINY | {"optimizer": {"weight_decay": 0.1, "learning_rate": 0.01}}
-    other = lmjax.train(text_file, tmp_path, steps=333, eval_every=101, seed=5, **settings)
-    for prompt in ("", "a longer prompt", "x" * 100):
-        other.generate(prompt, max_new_tokens=len(prompt) + 1, top_k=3, top_p=0.5, temperature=2)
-    assert [program._cache_size() for program in programs] == before
+    with jax.log_compiles(), caplog.at_level("WARNING", "jax"):
+        other = lmjax.train(text_file, tmp_path / "other", steps=333, eval_every=101, seed=5, **settings)
+        for prompt in ("", "a longer prompt", "x" * 100):
+            other.generate(prompt, max_new_tokens=len(prompt) + 300, top_k=3, top_p=0.5, temperature=2)
+        assert "Compiling" not in caplog.text
+        other.generate(samples=7)
+        assert "Compiling" in caplog.text
     assert other.metrics()[5]["loss"] != model.metrics()[5]["loss"]
 
 
@@ -161,7 +159,7 @@ def test_a_damaged_or_newer_run_is_refused(model, tmp_path):
 
 
 @pytest.mark.parametrize("tokens", [64, 10**4, 10**6, 10**9])
-@pytest.mark.parametrize("machine", [recipe.Machine(3e11, 180, 4096, 2**24), recipe.Machine(4e13, 600, 16_384, 3e8)])
+@pytest.mark.parametrize("machine", [recipe.Machine(3e11, 180, 4096, 1), recipe.Machine(4e13, 600, 16_384, 6)])
 @pytest.mark.parametrize(
     "asked",
     [
