@@ -45,7 +45,10 @@ def compile_seconds(config: TrainConfig) -> float:
 def main() -> None:
     jax.config.update("jax_num_cpu_devices", 256)
     for preset, parallel in (("gpt2", {"data": 1}), ("gpt3-175b", {"fsdp": 32, "tensor": 8})):
-        configs = [planned("256xH100", preset, model={"layers": layers}, parallel=parallel) for layers in (12, 96)]
+        configs = [
+            planned("256xH100", preset, model={"layers": layers, "scan_layers": True}, parallel=parallel)
+            for layers in (12, 96)
+        ]
         rounds = [list(map(compile_seconds, configs)) for _ in range(3)]
         shallow, deep = map(statistics.median, zip(*rounds, strict=True))
         print(f"{preset}, {parallel}: 12 layers compile in {shallow:.1f} s, 96 in {deep:.1f} s ({deep / shallow:.2f}x)")
@@ -57,7 +60,8 @@ def main() -> None:
         print(
             f"175B on {devices} devices: state {memory.alias_size_in_bytes:,} bytes compiled, "
             f"{estimate.parameter_bytes + estimate.optimizer_bytes:,} planned; "
-            f"total {compiled_bytes(memory) / 1e9:.1f} GB compiled for the CPU, {estimate.total_bytes_estimate / 1e9:.1f} GB estimated"
+            f"total {compiled_bytes(memory) / 1e9:.1f} GB compiled for the CPU, "
+            f"{estimate.total_bytes_estimate / 1e9:.1f} GB estimated"
         )
 
 

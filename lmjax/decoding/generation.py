@@ -55,7 +55,7 @@ class Decoder:
         on_text: Callable[[str], object] | None = None,
     ) -> Iterator[Generation]:
         """`on_text` hears the first prompt's continuation as it is made."""
-        seeds = np.random.SeedSequence(hosts.from_lead(np.random.SeedSequence(seed).entropy))
+        seeds = np.random.SeedSequence(hosts.gathered(np.random.SeedSequence(seed).entropy)[0])
         for group, encoded in self._batches(prompts, MAX_ROWS):
             randoms = [np.random.default_rng(each) for each in seeds.spawn(len(encoded))]
             texts = [_Continuation(self.tokenizer, *pair) for pair in zip(group, encoded, strict=False)]

@@ -44,7 +44,7 @@ class Linear(nn.Module):
         if config.bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,))
         y = y.reshape(*x.shape[:-1], self.features).astype(activation_type(config.precision))
-        return y if self.closes_branch else placed(y, True)
+        return placed(y, not self.closes_branch)
 
 
 def normal(scale: float, *axes: str | None) -> Callable[..., Any]:

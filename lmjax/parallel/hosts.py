@@ -59,8 +59,9 @@ def join(config: ParallelConfig) -> None:
     wanted = config.coordinator or (config.hosts or 1) > 1 or config.host
     if wanted and not jax.distributed.is_initialized():
         _connect(config, _connection(config))
-    if config.hosts not in (None, jax.process_count()):
-        raise UserError(f"--parallel.hosts is {config.hosts}, but {jax.process_count()} joined.")
+    with together():
+        if config.hosts not in (None, jax.process_count()):
+            raise UserError(f"--parallel.hosts is {config.hosts}, but {jax.process_count()} joined.")
 
 
 def _connect(config: ParallelConfig, arguments: dict[str, Any]) -> None:
@@ -105,28 +106,35 @@ def largest(*values: float) -> list[float]:
     return multihost_utils.process_allgather(np.array(values, np.float32)).max(0).tolist()
 
 
-def from_lead(value: T) -> T:
-    """The lead's value, which must fit in JSON, on every host."""
+def gathered(value: T) -> list[T]:
+    """Every host's value, which must fit in JSON."""
     if jax.process_count() == 1:
-        return value
+        return [value]
     content = json.dumps(value).encode()
     (size,) = largest(len(content))
     padded = np.frombuffer(content.ljust(int(size)), np.uint8)
-    return json.loads(multihost_utils.process_allgather(padded)[0].tobytes())
+    return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 
 
-def on_lead(action: Callable[[], object]) -> None:
-    """Act on one host. If that fails with a message, all hosts stop with it."""
+@contextmanager
+def together() -> Iterator[None]:
+    """If the block fails with a message on any host, all stop with it. The block itself must not wait for others."""
     message = None
     try:
-        if is_lead():
-            action()
+        yield
     except UserError as error:
         if jax.process_count() == 1:
             raise
         message = str(error)
-    if message := from_lead(message):
-        raise UserError(message)
+    for host, theirs in enumerate(gathered(message)):
+        if theirs:
+            raise UserError(message or f"On host {host}: {theirs}")
+
+
+def on_lead(action: Callable[[], object]) -> None:
+    with together():
+        if is_lead():
+            action()
 
 
 def fetch(tree: T) -> T:

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 
 import jax
 import jax.numpy as jnp
@@ -54,12 +54,13 @@ def run_job(job: Job, reporter: Reporter) -> None:
         state, _ = job.driver.advance(job.restore(checkpoints[-1]) if checkpoints else job.first_state(), 0)
         if not checkpoints:
             hosts.on_lead(write_record)
-            if hosts.largest(not hosts.is_lead() and not holds_run(path))[0]:
-                raise UserError(f"Not every host sees {path}. With several hosts, --out must be on shared storage.")
+            with hosts.together():
+                if not holds_run(path):
+                    raise UserError(f"Not every host sees {path}. With several hosts, --out must be on shared storage.")
         log = held.enter_context(closing(MetricsLog(path, int(state.step)))) if hosts.is_lead() else None
         with _deferred_signals() as received, reporter.training():
             loop = _Loop(job, log, reporter, received)
-            stopped_by = loop.run(state)
+            stopped_by = loop.run(state, held.enter_context(ExitStack()))
         if stopped_by:
             reporter.say(f"Stopped and saved at step {loop.step:,}. The same command resumes.")
             raise KeyboardInterrupt if stopped_by == signal.SIGINT else SystemExit(128 + stopped_by)
@@ -70,24 +71,26 @@ class _Loop:
         self.job, self.log, self.reporter, self.signals = job, log, reporter, signals
         self.writer = CheckpointWriter(job.run.path, job.config.keep)
         history = log.rows if log else []
-        self.first_loss: float | None = hosts.from_lead(history[0]["loss"] if history else None)
+        self.first_loss: float | None = hosts.gathered(history[0]["loss"] if history else None)[0]
         self.seconds = history[-1]["seconds"] if history else 0.0
         self.saved_at = self.plotted_at = time.monotonic()
         self.step = 0
 
-    def run(self, state: State) -> int:
+    def run(self, state: State, tracing: ExitStack) -> int:
         """Train to the end, or until a signal, whose number is returned."""
         job, config = self.job, self.job.config
         self.step, seconds_a_step, stop = int(state.step), math.inf, 0.0
-        untraced = config.profile
+        last_traced = self.step + config.profile
+        if config.profile:
+            tracing.enter_context(jax.profiler.trace(str(job.run.path / EVENTS_NAME)))
         while self.step < config.steps and not stop:
             next_evaluation = min(config.steps, (self.step // config.eval_every + 1) * config.eval_every)
-            count = min(job.driver.steps_a_call(seconds_a_step), next_evaluation - self.step, untraced or config.steps)
-            with self._trace() if untraced else nullcontext():
-                started = time.perf_counter()
-                state, losses = job.driver.advance(state, count)
-                taken = time.perf_counter() - started
-            untraced = max(0, untraced - count)
+            until = min(next_evaluation, last_traced) if self.step < last_traced else next_evaluation
+            count, started = min(job.driver.steps_a_call(seconds_a_step), until - self.step), time.perf_counter()
+            state, losses = job.driver.advance(state, count)
+            taken = time.perf_counter() - started
+            if self.step + count == last_traced:
+                tracing.close()
             # One exchange settles all that clocks and signals decide, so that the hosts stop at the same step.
             taken, stop, unsaved, is_saving = hosts.largest(
                 taken, max(self.signals, default=0), time.monotonic() - self.saved_at, self.writer.is_busy()
@@ -110,9 +113,6 @@ class _Loop:
         self._plot()
         self.writer.finish()
         return int(stop) if self.step < config.steps else 0
-
-    def _trace(self) -> AbstractContextManager[None]:
-        return jax.profiler.trace(str(self.job.run.path / EVENTS_NAME))
 
     def _next_row(self, loss: float, seconds: float) -> Row:
         config = self.job.config

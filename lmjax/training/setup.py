@@ -74,17 +74,16 @@ def _require_agreement(job: Job) -> None:
         "the tokenizer": fingerprint([repr(job.tokenizer.pieces)]),
         "the checkpoints in --out, which must be shared storage": steps,
     }
-    lead = hosts.from_lead(facts)
-    differences = [name for name in lead if facts.get(name) != lead[name]]
-    if hosts.largest(len(differences))[0]:
-        raise UserError(f"The hosts differ in {', '.join(differences) or 'their command or data'}. Give all the same.")
+    everyone = hosts.gathered(facts)
+    if differences := [name for name in everyone[0] if any(each.get(name) != everyone[0][name] for each in everyone)]:
+        raise UserError(f"The hosts differ in {', '.join(differences)}. Give them all the same command and data.")
 
 
 def _too_short(paths: Sequence[str], detail: str) -> UserError:
     return UserError(f"{', '.join(map(public_name, paths))} is too short to train on: {detail}. Give more text.")
 
 
-def prepare_job(out: Path, asked: Settings, plugins: Plugin | Sequence[Plugin]) -> Job:
+def _load_job(out: Path, asked: Settings, plugins: Plugin | Sequence[Plugin]) -> Job:
     hardware = devices.local_hardware()
     machine = recipe.Machine.of(hardware)
     existing = Run.open(out) if holds_run(out) else None
@@ -125,12 +124,17 @@ def prepare_job(out: Path, asked: Settings, plugins: Plugin | Sequence[Plugin]) 
     config, memory = place(config, asked, hardware)
     environment = {"hardware": devices.describe_hardware(), "precision": config.model.precision, **software_versions()}
     run = existing or Run(out, asked, {}, running_text, {"sha256": digest, **counts}, environment)
-    job = Job(run, config, tokenizer, boundaries, stream, valid_tokens, parent, hardware, memory)
-    if warning := memory_warning(memory, hardware):
-        logging.getLogger(__name__).warning(warning)
+    return Job(run, config, tokenizer, boundaries, stream, valid_tokens, parent, hardware, memory)
+
+
+def prepare_job(out: Path, asked: Settings, plugins: Plugin | Sequence[Plugin]) -> Job:
+    with hosts.together():
+        job = _load_job(out, asked, plugins)
     if jax.process_count() > 1:
         _require_agreement(job)
-    return job if existing else _freeze(job)
+    if hosts.is_lead() and (warning := memory_warning(job.memory, job.hardware)):
+        logging.getLogger(__name__).warning(warning)
+    return job if job.run.settings else _freeze(job)
 
 
 def _freeze(job: Job) -> Job:

@@ -19,7 +19,8 @@ COLLECTIVE = re.compile(r"= (\(.*?\)|\S+) (all-gather|all-to-all|all-reduce|redu
 def test_gpt3_175b_compiles_with_the_planned_state_and_shrinks_as_the_mesh_grows():
     totals = []
     for fsdp in (8, 16, 32):
-        settings = {"preset": "gpt3-175b", "batch": 64, "parallel": {"data": 1, "fsdp": fsdp, "tensor": 8}}
+        settings = {"preset": "gpt3-175b", "parallel": {"data": 1, "fsdp": fsdp, "tensor": 8}}
+        settings |= {"accumulate": 1536 // fsdp, "model": {"remat": True}}  # one row at a time
         plan = lmjax.plan("256xH100", **settings)
         config = planned("256xH100", **settings)
         memory = lower_step(config).compile().memory_analysis()
