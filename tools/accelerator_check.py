@@ -69,7 +69,7 @@ def errors() -> Iterator[tuple[str, float, float]]:
     random = np.random.default_rng(0)
     tokens = random.integers(REFERENCE.vocab_size, size=(4, REFERENCE.context + 1), dtype=np.int32)
     packed = np.cumsum(random.random((4, REFERENCE.context)) < 0.02, axis=1, dtype=np.int32)
-    fused = "cudnn" if is_recent_nvidia() else "auto"
+    fused = "cudnn" if is_recent_nvidia() else "splash" if jax.default_backend() == "tpu" else "auto"
     step = compiled(loss_and_gradients, static_argnums=0)
     for name, settings in CASES.items():
         reference = dataclasses.replace(REFERENCE, **settings)

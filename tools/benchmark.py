@@ -1,5 +1,7 @@
 """lmjax beside nanoGPT on a CPU. Run it on a quiet machine; docs/performance.md has the method."""
 
+import bz2
+import lzma
 import os
 import shutil
 import statistics
@@ -15,6 +17,7 @@ from typing import Literal
 import tyro
 
 import lmjax
+from lmjax.data.holdout import split
 from lmjax.text.reading import read_documents
 from tools.throughput import PEER_SCRIPT, Shape, lmjax_timer, median_rates, torch_timer
 
@@ -30,7 +33,7 @@ API_SCRIPT = (
     "import sys, jax; jax.numpy.ones(3).sum(); import lmjax; "
     "lmjax.train(sys.argv[1], sys.argv[2], steps=300, quiet=True)"
 )
-Section = Literal["quality", "throughput", "startup"]
+Section = Literal["quality", "throughput", "startup", "defaults"]
 
 
 def wall_time(command: Iterable[object], cwd: Path | None = None, **environment: str) -> float:
@@ -61,6 +64,8 @@ class Benchmark:
     torch_python: str = sys.executable
     """A Python that has PyTorch, NumPy and requests."""
     sections: tuple[Section, ...] = ("quality", "throughput", "startup")
+    unseen: tuple[Path, ...] = ()
+    """For the section `defaults`: texts that the default recipe was not tuned on."""
     rounds: int = 3
     scratch: tyro.conf.Suppress[Path] = field(default_factory=Path)
 
@@ -129,6 +134,22 @@ class Benchmark:
             api.append(wall_time([sys.executable, "-c", API_SCRIPT, self.text, self.new_path()]))
         seconds = statistics.median(command_line[1:]), statistics.median(api[1:])
         print("300 default steps: command line {:.1f} s, Python {:.1f} s".format(*seconds))
+
+    def defaults(self) -> None:
+        for text in self.unseen:
+            run = self.new_path()
+            seconds = wall_time([*LMJAX, "train", "--data", text, "--out", run])
+            model = lmjax.load(run)
+            result = model.eval(text, holdout="spread")
+            # What the held-out text adds to a compressed file of the training text.
+            train, valid = ("".join(side).encode() for side in split(read_documents(text), "spread"))
+            packed = min(len(pack(train + valid)) - len(pack(train)) for pack in (lzma.compress, bz2.compress))
+            print(
+                f"{text.name}: {seconds:.0f} s, {model.parameters:,} parameters, best step {model.checkpoint.step} of "
+                f"{model.config.steps}, {result.bits_per_char:.2f} bits a character; "
+                f"the better of xz and bzip2 {8 * packed / result.characters:.2f}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

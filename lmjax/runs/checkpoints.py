@@ -37,11 +37,16 @@ class Checkpoint:
     def restore(self, item: str, wanted: Any) -> Any:
         """`weights` or `training`, straight into the shapes and shardings of `wanted`, wherever it was saved."""
         try:
-            return ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(self.path.resolve() / item, wanted)
+            return ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(_absolute(self.path) / item, wanted)
         except Exception as error:  # Orbax and TensorStore raise many kinds, the bare Exception among them
             raise UserError(
                 f"{self.path} is damaged, or does not fit this model ({error!s:.150}). Try another, as RUN@STEP."
             ) from error
+
+
+def _absolute(path: Path) -> Path:
+    """As Orbax requires."""
+    return path if is_remote(path) else path.resolve()
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -92,7 +97,7 @@ class CheckpointWriter:
 
     def __init__(self, run: Path, keep: int) -> None:
         self._run, self._keep = run, keep
-        self._folder = run.resolve() / FOLDER_NAME
+        self._folder = _absolute(run) / FOLDER_NAME
         self._is_pending = False
         hosts.on_lead(self._remove_unfinished)
         with self._reporting():
