@@ -26,7 +26,7 @@ def lower_step(config: TrainConfig, platform: str | None = None) -> Any:
     batch = spread.feed(Batch(ids, ids, ids.astype(np.float32), ids, ids[:, :, 0]), axis=1)
     steps = programs(trainer, spread).steps
     traced = (jax.jit(steps) if spread.uses_pmap else steps).trace(state_layout(trainer, spread), batch, np.int32(1))
-    return traced.lower(lowering_platforms=platform and (platform,))
+    return traced.lower(lowering_platforms=(platform,) if platform else None)
 
 
 def compiled_bytes(memory: Any) -> int:

@@ -84,7 +84,8 @@ class Decoder:
         size = rows_a_shard * self.shards
         for first in range(0, len(prompts), size):
             group = prompts[first : first + size]
-            yield group, self._encode([*group, *group[-1:] * (-len(group) % self.shards if len(group) > 1 else 0)])
+            spare = -len(group) % self.shards if len(group) > 1 else 0
+            yield group, self._encode([*group, *[group[-1]] * spare])
 
     @property
     def _stop(self) -> int:

@@ -143,8 +143,8 @@ def splash(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Ma
         return reference(config, query, key, value, mask)
     from lmjax.models.splash import splash_attention  # Pallas is slow to import
 
-    operands = (x.astype(config.precision) for x in (query * config.head_width**-0.5, key, value))
-    return splash_attention(*operands, segments=mask.segments, window=mask.window)  # type: ignore[misc]
+    query, key, value = (x.astype(config.precision) for x in (query * config.head_width**-0.5, key, value))
+    return splash_attention(query, key, value, mask.segments, mask.window)
 
 
 def auto(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask) -> Heads:

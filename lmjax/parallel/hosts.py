@@ -80,14 +80,14 @@ def _connect(config: ParallelConfig, arguments: dict[str, Any]) -> None:
     watchdog = threading.Timer(config.timeout, give_up)
     watchdog.start()
     try:
-        waits = {"heartbeat_timeout_seconds": max(10, config.timeout), "shutdown_timeout_seconds": config.timeout}
-        jax.distributed.initialize(**arguments, **waits, initialization_timeout=config.timeout + 60)
+        arguments |= {"heartbeat_timeout_seconds": max(10, config.timeout), "shutdown_timeout_seconds": config.timeout}
+        jax.distributed.initialize(**arguments, initialization_timeout=config.timeout + 60)
         jax.devices()  # waits until every host has described its own
     except (RuntimeError, ValueError) as error:
         raise UserError(f"Cannot join the other hosts at {config.coordinator}: {error}") from error
     finally:
         watchdog.cancel()
-    if sys.stdout is sys.__stdout__:
+    if sys.stdout and sys.stdout is sys.__stdout__:
         # Results are printed once, by the lead. Gloo prints to standard output too, so Python gets its own copy.
         sys.stdout.flush()
         destination = os.dup(1) if is_lead() else os.open(os.devnull, os.O_WRONLY)

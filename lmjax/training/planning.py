@@ -72,7 +72,7 @@ def place(config: TrainConfig, asked: Settings, hardware: Hardware) -> tuple[Tra
     parts = asked.get("accumulate", 1)
 
     room = USABLE_MEMORY * hardware.memory
-    tried = []
+    tried: list[tuple[TrainConfig, Memory]] = []
     for mesh in meshes:
         parameters, optimizer = _state_bytes(config, mesh)
         # Once the weights are split at all, split them until there is room for a good batch.
