@@ -59,6 +59,10 @@ def _burst(
 
 
 sample_burst = compiled(_burst, donate_argnums=1)
+# Compiled, so that the rows are placed as a burst leaves them and the second burst needs no program of its own.
+_first_rows = compiled(
+    lambda state, logits, seen: Rows(state, logits, seen, jnp.zeros(len(seen), bool)), donate_argnums=(0, 1)
+)
 
 
 def sample(
@@ -75,7 +79,7 @@ def sample(
     seen = np.zeros(logits.shape, bool)
     for row, prompt in zip(seen, prompts, strict=True):
         row[prompt[1:]] = True
-    rows = Rows(state, logits, *jax.device_put((seen, np.zeros(len(prompts), bool))))
+    rows = _first_rows(state, logits, seen)
     for done in range(0, new_tokens, burst):
         count = min(burst, new_tokens - done)
         chances = np.zeros((MAX_BURST, len(prompts)), np.float32)

@@ -87,11 +87,11 @@ def _connect(config: ParallelConfig, arguments: dict[str, Any]) -> None:
         raise UserError(f"Cannot join the other hosts at {config.coordinator}: {error}") from error
     finally:
         watchdog.cancel()
-    if sys.stdout and sys.stdout is sys.__stdout__:
+    if (stdout := sys.__stdout__) and stdout is sys.stdout:
         # Results are printed once, by the lead. Gloo prints to standard output too, so Python gets its own copy.
-        sys.stdout.flush()
+        stdout.flush()
         destination = os.dup(1) if is_lead() else os.open(os.devnull, os.O_WRONLY)
-        sys.stdout = open(destination, "w", buffering=1, encoding=sys.stdout.encoding)  # noqa: SIM115, PTH123
+        sys.stdout = open(destination, "w", buffering=1, encoding=stdout.encoding)  # noqa: SIM115, PTH123
         os.dup2(os.open(os.devnull, os.O_WRONLY) if jax.default_backend() == "cpu" else 2, 1)
 
 

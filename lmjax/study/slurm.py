@@ -1,5 +1,6 @@
 """Slurm jobs through submitit, which requeues them on pre-emption and at the time limit."""
 
+import functools
 import os
 import re
 import shlex
@@ -43,7 +44,9 @@ class Task:
         port = 20_000 + int(os.environ["SLURM_JOB_ID"]) % 10_000
         local_index = job.local_rank if job.num_tasks > job.num_nodes else None
         place = place_in_job(f"{lead}:{port}", job.num_tasks, job.global_rank, local_index)
-        self.child = subprocess.Popen(self.command, cwd=self.directory, env=os.environ | place)
+        # Slurm sends its time-limit warning to every process in the job. It is for submitit, and would kill the child.
+        deafen = functools.partial(signal.signal, signal.SIGUSR2, signal.SIG_IGN)
+        self.child = subprocess.Popen(self.command, cwd=self.directory, env=os.environ | place, preexec_fn=deafen)
         status = self._wait()
         if status in STOPPED:
             # Slurm's SIGTERM reached the child, which has saved. Failing now would end the job before its requeue.

@@ -105,6 +105,7 @@ def test_a_slurm_task_lets_its_command_save_before_the_requeue(tmp_path, monkeyp
     def warn():
         while not (tmp_path / "ready").exists():
             time.sleep(0.01)
+        task.child.send_signal(signal.SIGUSR2)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR2)
 
     previous = signal.signal(signal.SIGUSR2, as_submitit_does)
