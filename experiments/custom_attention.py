@@ -44,7 +44,7 @@ def press_ctrl_c_once_training(out: Path) -> None:
     signal.raise_signal(signal.SIGINT)
 
 
-def main(data: tuple[str, ...] = (), out: Path = Path("runs/custom-attention"), steps: int = 300) -> None:
+def main(data: str | None = None, out: Path = Path("runs/custom-attention"), steps: int = 300) -> None:
     def train() -> lmjax.Model:
         return lmjax.train(data, out, preset="char-quick", steps=steps, model={"attention": SinkAttention})
 

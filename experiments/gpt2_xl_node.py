@@ -1,7 +1,8 @@
 """GPT-2 1.5B on a node of eight GPUs: 31 billion tokens, about 20 a parameter.
 
     python experiments/gpt2_xl_node.py --plan
-    lmjax launch slurm --gpus-per-node 8 -- python experiments/gpt2_xl_node.py --data corpus/
+    lmjax launch slurm --gpus-per-node 8 --cpus-per-task 64 --memory 400G -- \\
+        python experiments/gpt2_xl_node.py --data corpus/
 
 Any flag of `lmjax train` overrides the recipe.
 """

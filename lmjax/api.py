@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
+import numbers
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, overload
 
-from lmjax.config.plugins import Plugin, supply_parts
+from lmjax.config.plugins import Plugins, supply_parts
 from lmjax.config.schema import Holdout, ParallelConfig, Precision
 from lmjax.config.settings import Settings, checked, flatten, gather, group
 from lmjax.data.boundaries import Boundaries
@@ -36,10 +37,10 @@ from lmjax.training.scoring import gpt_scorer
 MAX_BEAMS = 4096
 
 
-def _require(name: str, value: float, low: float, high: float = math.inf) -> None:
-    if not low <= value <= high:
-        wanted = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-        raise UserError(f"--{name} must be {wanted}, not {value}.")
+def _require(name: str, value: int, low: int, high: float = math.inf) -> None:
+    if not (isinstance(value, numbers.Integral) and low <= value <= high):
+        wanted = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise UserError(f"--{name} must be a whole number {wanted}, not {value!r}.")
 
 
 def _texts(texts: str | Sequence[str]) -> list[str]:
@@ -49,9 +50,7 @@ def _texts(texts: str | Sequence[str]) -> list[str]:
 class Model:
     """One checkpoint of a run, ready to use. `load` and `train` make one."""
 
-    def __init__(
-        self, name: str, plugin: Plugin | Sequence[Plugin], precision: Precision, parallel: ParallelConfig
-    ) -> None:
+    def __init__(self, name: str, plugin: Plugins, precision: Precision, parallel: ParallelConfig) -> None:
         prepare_process()
         hosts.join(parallel)
         folder, which = split_name(name)
@@ -60,7 +59,7 @@ class Model:
         self.tokenizer = load_tokenizer(folder)
         settings = self.run.settings | supply_parts(self.run.model_settings, plugin)
         self.config = configure(settings, self.tokenizer.vocab_size, precision)
-        self.boundaries = Boundaries.of(self.tokenizer, self.run.running_text)
+        self.boundaries = Boundaries.of(self.tokenizer, self.run.text_kind)
 
         model = self.config.model
         self.spread = spread = Spread.of(*place_for_inference(model, parallel, local_hardware()).shape)
@@ -68,7 +67,7 @@ class Model:
             self.params = self.checkpoint.restore(
                 "weights", spread.placed(param_shapes(model), param_specs(model, spread.mesh))
             )
-        self.scorer = gpt_scorer(model, self.params, self.boundaries.edge, spread)
+        self.scorer = gpt_scorer(model, self.params, self.boundaries.start, spread)
         # The decoding loops branch on all rows at once, so they use the mesh even where pmap would do.
         self.stepper = GptStepper(
             self.params, dataclasses.replace(model, mesh=spread.mesh if spread.mesh.size > 1 else None)
@@ -97,8 +96,11 @@ class Model:
         text_field: str = "text",
     ) -> Evaluation:
         """Perplexity on the files named or, with `holdout`, on the part of them that training holds out."""
+        if holdout and (self.config.valid or checked("holdout", holdout) != self.config.holdout):
+            used = "--valid" if self.config.valid else f"--holdout {self.config.holdout}"
+            raise UserError(f"This run was trained with {used}, so --holdout {holdout} would score its training text.")
         documents = read_documents(data, encoding, text_field)
-        if holdout and not (documents := split(documents, checked("holdout", holdout))[1]):
+        if holdout and not (documents := split(documents, holdout)[1]):
             raise UserError("The text is too short to hold any out. Leave out --holdout.")
         return evaluate(self.scorer, self.tokenizer, documents, stride)
 
@@ -108,13 +110,18 @@ class Model:
     def score(self, text: Sequence[str], *, end: bool = True, per_token: bool = False) -> list[Score]: ...
     def score(self, text: str | Sequence[str], *, end: bool = True, per_token: bool = False) -> Score | list[Score]:
         """The log-probability of a sentence, or of each in a list: after the start token, through the end token."""
-        end_id = self.boundaries.edge if end else None
-        scores = score_sentences(self.scorer, self.tokenizer, _texts(text), end_id, per_token)
+        edge = self.boundaries.sentence
+        scorer = dataclasses.replace(self.scorer, start_id=edge)
+        with hosts.explained_failures():
+            scores = score_sentences(scorer, self.tokenizer, _texts(text), edge if end else None, per_token)
         return scores[0] if isinstance(text, str) else scores
 
+    @hosts.explained_failures()
     def predict(self, text: str, *, top: int = 10) -> list[Candidate]:
         """The likeliest tokens after `text`."""
         _require("top", top, 1)
+        if not isinstance(text, str):
+            raise UserError("predict takes one text at a time.")
         if "[MASK]" in text:
             raise UserError("A GPT cannot fill [MASK]: it predicts only what comes next. Give the text before the gap.")
         return self._decoder.predict(normalize(text), top)
@@ -143,7 +150,8 @@ class Model:
         filters = Filters(temperature, top_k, top_p, min_p, repetition_penalty).checked()
         _require("max-new-tokens", max_new_tokens, 1, 2**30)
         _require("beams", beams, 1, MAX_BEAMS)
-        _require("length-penalty", length_penalty, -4, 4)
+        if not -4 <= length_penalty <= 4:
+            raise UserError(f"--length-penalty must be from -4 to 4, not {length_penalty}.")
         _require("samples", samples, 1, beams if beams > 1 else math.inf)
         _require("seed", seed or 0, 0)
         prompts = _texts(prompt)
@@ -160,7 +168,7 @@ class Model:
 def load(
     model: str | os.PathLike[str],
     *,
-    plugin: Plugin | Sequence[Plugin] = (),
+    plugin: Plugins = (),
     precision: Precision = "float32",
     parallel: ParallelConfig | Mapping[str, Any] | None = None,
 ) -> Model:
@@ -173,20 +181,23 @@ def _parallel(settings: Settings) -> ParallelConfig:
 
 
 def _default_out(data: Sequence[str]) -> Path:
+    """`runs/wiki.en` for `wiki.en.txt.gz`, and `runs/src` for `src/**/*.py`."""
     if not data:
         return Path("runs", "demo")
-    named = PurePath(os.path.abspath(public_name(data[0])))  # noqa: PTH100 (a link keeps its own name)
-    stems = [part.lstrip(".").partition(".")[0] for part in named.parts if not re.search(r"[*?\[/\\]", part)]
-    return Path("runs", stems[-1] if stems and stems[-1] else "run")
+    named = Path(os.path.abspath(public_name(data[0])))  # noqa: PTH100 (a link keeps its own name)
+    while re.search(r"[*?\[]", str(named)) and not named.exists():
+        named = named.parent
+    name = named.name if named.is_dir() else re.sub(r"(?i)(\.\w+)?(\.gz|\.bz2|\.xz)?$", "", named.name, count=1)
+    return Path("runs", name.lstrip(".") or "run")
 
 
 def train(
-    data: Paths = (),
+    data: Paths | None = None,
     out: str | os.PathLike[str] | None = None,
     *,
     preset: str | None = None,
     config: str | os.PathLike[str] | None = None,
-    plugin: Plugin | Sequence[Plugin] = (),
+    plugin: Plugins = (),
     quiet: bool = False,
     **settings: Any,
 ) -> Model:
@@ -199,7 +210,7 @@ def train(
     from lmjax.training.progress import Reporter
     from lmjax.training.setup import prepare_job
 
-    asked = gather(preset, config, {"data": None if data == () else data, **settings})
+    asked = gather(preset, config, {"data": data, **settings})
     prepare_process()
     hosts.join(_parallel(asked))
     folder = as_path(out) if out else _default_out(asked.get("data", ()))

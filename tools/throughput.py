@@ -41,7 +41,9 @@ def lmjax_timer(shape: Shape, document_tokens: int = STREAM_TOKENS, **model_sett
     model = ModelConfig(**settings, vocab_size=shape.vocab, precision=training_precision())
     config = TrainConfig(batch=shape.batch, model=model, optimizer=OptimizerConfig("adamw", 6e-4, weight_decay=0.01))
     tokens = np.random.default_rng(0).integers(shape.vocab, size=STREAM_TOKENS, dtype=np.int32)
-    driver = Driver(config, TokenStream(np.array_split(tokens, STREAM_TOKENS // document_tokens), Boundaries(0, None)))
+    driver = Driver(
+        config, TokenStream(np.array_split(tokens, STREAM_TOKENS // document_tokens), Boundaries(0, None, 0))
+    )
     state, seconds_a_step = driver.first_state(), 1.0
 
     def timer(steps: int) -> float:

@@ -6,7 +6,6 @@ import io
 import logging
 import os
 import sys
-import time
 from typing import NoReturn
 
 from lmjax import __version__
@@ -44,9 +43,7 @@ def dispatch(arguments: list[str]) -> None:
 def _fail(message: object) -> NoReturn:
     print(f"lmjax: {message}", file=sys.stderr, flush=True)
     if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
-        # An orderly exit may wait for hosts that are waiting for this one. First let them print their own message.
-        time.sleep(1)
-        os._exit(2)
+        importlib.import_module("lmjax.parallel.hosts").leave(2)
     sys.exit(2)
 
 

@@ -25,10 +25,13 @@ def command(
     json: Json = False,
 ) -> None:
     """Print each line's log-probability in nats, its number of tokens, and the line."""
+    from lmjax.parallel import hosts
     from lmjax.text.reading import read_lines
 
     loaded = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel))
-    lines = read_lines(file, encoding, text_field)
+    with hosts.together():
+        lines = read_lines(file, encoding, text_field) if hosts.is_lead() else []  # only it has standard input
+    lines = hosts.gathered(lines)[0]
     for first in range(0, len(lines), LINES_AT_ONCE):
         for score in loaded.score(lines[first : first + LINES_AT_ONCE], end=end, per_token=per_token):
             if json:

@@ -37,6 +37,8 @@ def train(
     """Train a tokenizer, for lmjax train --tokenizer FILE."""
     if Path(out).exists():
         raise UserError(f"--out {out} already exists. Remove it, or choose a new name.")
+    if not Path(out).parent.is_dir():
+        raise UserError(f"--out {out} is in a folder that does not exist. Make the folder first.")
     trained = lmjax.train_tokenizer(data, tokenizer, vocab_size, encoding=encoding, text_field=text_field)
     trained.save(out)
     (print_json if json else print_fields)({"file": out, "kind": trained.kind, "vocab_size": trained.vocab_size})

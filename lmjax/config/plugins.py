@@ -1,7 +1,9 @@
 """A researcher's own parts: how they are named in a run, and when their modules may be imported."""
 
 import functools
+import hashlib
 import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +16,7 @@ from lmjax.config.settings import PARTS, Settings, flag
 from lmjax.interface import UserError, suggestion
 
 Plugin: TypeAlias = Part | ModuleType | os.PathLike[str]  # a module, its name or its file; or the part itself
+Plugins: TypeAlias = Plugin | Sequence[Plugin]
 
 
 def build(part: Part, builtins: Mapping[str, Callable[..., Any]], config: Any) -> Callable[..., Any]:
@@ -34,24 +37,42 @@ def name_of(part: Part) -> str:
     module = part.__module__
     if module == "__main__":
         module = Path(getattr(sys.modules[module], "__file__", module)).stem
-    return f"{module}:{part.__name__}"
+    return f"{module.partition('@')[0]}:{part.__name__}"
 
 
 def with_names(settings: Settings) -> Settings:
     return {key: name_of(value) if key in PARTS else value for key, value in settings.items()}
 
 
+def _import_file(file: Path) -> ModuleType:
+    """Exactly this file, whatever other module has its name."""
+    name = f"{file.stem}@{hashlib.sha256(os.fsencode(file)).hexdigest()[:8]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
 def _import(name: str) -> ModuleType:
     """Import a module that the user named, by dotted name or by file."""
-    folder = Path.cwd()
-    if name.endswith(".py"):
-        folder, name = Path(name).resolve().parent, Path(name).stem
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+    is_file = name.endswith(".py")
+    folder = str(Path(name).resolve().parent if is_file else Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)
     try:
-        return importlib.import_module(name)
-    except (ImportError, ValueError) as error:
+        return _import_file(Path(name).resolve()) if is_file else importlib.import_module(name)
+    except (ImportError, ValueError, FileNotFoundError) as error:
         raise UserError(f"Cannot import the plug-in {name}: {error}.") from error
+
+
+def _short_name(module: str) -> str:
+    return module.partition("@")[0].rpartition(".")[2]
 
 
 def _member(module: ModuleType, name: str) -> Callable[..., Any]:
@@ -65,13 +86,7 @@ def _references(settings: Settings) -> dict[str, tuple[str, str]]:
     return {key: value.rpartition(":")[::2] for key, value in named.items() if ":" in value}
 
 
-def import_parts(settings: Settings) -> Settings:
-    """Replace each `module:Name` by its object. Only for settings that the user gave."""
-    return settings | {key: _member(_import(module), name) for key, (module, name) in _references(settings).items()}
-
-
-def supply_parts(settings: Settings, plugins: Plugin | Sequence[Plugin]) -> Settings:
-    """Replace each `module:Name` of a stored run from the plug-ins that the user named. The run imports nothing."""
+def _supply(settings: Settings, plugins: Plugins, otherwise: Callable[[str, str], ModuleType]) -> Settings:
     plugins = [plugins] if isinstance(plugins, str) or not isinstance(plugins, Sequence) else plugins
     offered = [_import(os.fspath(each)) if isinstance(each, str | os.PathLike) else each for each in plugins]
 
@@ -80,11 +95,25 @@ def supply_parts(settings: Settings, plugins: Plugin | Sequence[Plugin]) -> Sett
             if not isinstance(each, ModuleType):
                 if getattr(each, "__name__", None) == name:
                     return each
-            elif module == "__main__" or each.__name__.rpartition(".")[2] == module.rpartition(".")[2]:
+            elif module == "__main__" or _short_name(each.__name__) == _short_name(module):
                 return _member(each, name)
+        return _member(otherwise(key, module), name)
+
+    return settings | {key: find(key, *reference) for key, reference in _references(settings).items()}
+
+
+def import_parts(settings: Settings, plugins: Plugins = ()) -> Settings:
+    """Replace each `module:Name` by its object. Only for settings that the user gave."""
+    return _supply(settings, plugins, lambda _, module: _import(module))
+
+
+def supply_parts(settings: Settings, plugins: Plugins) -> Settings:
+    """Replace each `module:Name` of a stored run from the plug-ins that the user named. The run imports nothing."""
+
+    def refuse(key: str, _: str) -> ModuleType:
         raise UserError(
             f"This run's {flag(key)} is the plug-in {settings[key]!r}, and lmjax imports only what you name. "
             "If you trust it, add --plugin with that module's name or file."
         )
 
-    return settings | {key: find(key, *reference) for key, reference in _references(settings).items()}
+    return _supply(settings, plugins, refuse)

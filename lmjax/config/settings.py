@@ -41,6 +41,8 @@ def as_paths(value: Any) -> tuple[str, ...]:
 
 def checked(key: str, value: Any) -> Any:
     """The value in its setting's type."""
+    if key in GROUPS:
+        raise UserError(f"{key} is a group of settings: give a dictionary or a table, or name a --preset.")
     if key not in FIELDS:
         raise UserError(f"Unknown setting {key}. {suggestion(key, FIELDS)}")
     kind = value_type(key)
@@ -62,6 +64,8 @@ def checked(key: str, value: Any) -> Any:
     else:
         try:
             if get_origin(kind) is tuple:
+                if not as_paths(value):
+                    raise UserError(f"{flag(key)} was given no path. Name a file, folder, glob or URL.")
                 return as_paths(value)
             return value if kind == Part and callable(value) else os.fspath(value)
         except TypeError:
@@ -71,7 +75,8 @@ def checked(key: str, value: Any) -> Any:
 
 def _leaves(nested: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     if dataclasses.is_dataclass(nested):
-        nested = {f.name: getattr(nested, f.name) for f in dataclasses.fields(nested) if f.metadata or f.name in GROUPS}
+        names = (field.name for field in dataclasses.fields(nested) if field.metadata or field.name in GROUPS)
+        nested = {name: getattr(nested, name) for name in names if getattr(nested, name) != ()}
     for name, value in nested.items():
         key = prefix + name.replace("-", "_")
         if isinstance(value, (Mapping, *GROUPS.values())):

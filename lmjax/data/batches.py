@@ -38,14 +38,19 @@ def _epoch_starts(tokens: int, context: int, seed: int, epoch: int) -> NDArray[n
 class TokenStream:
     """Documents end to end, read in rows that know where each document begins."""
 
-    def __init__(self, documents: Sequence[Tokens], boundaries: Boundaries) -> None:
+    def __init__(self, documents: Sequence[Tokens], boundaries: Boundaries, unknown_id: int | None = None) -> None:
         stop = boundaries.stop
         closed = [each if stop is None or each[-1] == stop else np.append(each, np.int32(stop)) for each in documents]
         self.tokens = np.concatenate(closed)
         self._is_first = np.zeros(len(self.tokens), bool)
         self._is_first[np.cumsum([0] + [len(document) for document in closed[:-1]])] = True
         self._packed = len(documents) > 1
-        self._start_id = boundaries.edge
+        self._start_id = boundaries.start
+        # A model that never saw <unk> would give new words next to no probability. Words seen once are the best guide
+        # to where those appear, so every other epoch reads each as <unk>.
+        self._alternate = self.tokens
+        if unknown_id is not None and unknown_id not in self.tokens:
+            self._alternate = np.where(np.bincount(self.tokens)[self.tokens] == 1, np.int32(unknown_id), self.tokens)
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -59,9 +64,15 @@ class TokenStream:
         )
         index = starts[:, None] + np.arange(context)
         is_first = self._is_first[index]
+
+        def read(index: NDArray[np.int64]) -> Tokens:
+            if self._alternate is self.tokens:
+                return self.tokens[index]
+            return np.where((index + epochs[:, None]) % 2, self._alternate[index], self.tokens[index])
+
         return Batch(
-            inputs=np.where(is_first, np.int32(self._start_id), self.tokens[index - 1]),
-            targets=self.tokens[index],
+            inputs=np.where(is_first, np.int32(self._start_id), read(index - 1)),
+            targets=read(index),
             weights=np.ones(index.shape, np.float32),
             segments=np.cumsum(is_first, axis=1, dtype=np.int32) if self._packed else None,
             rows=rows,

@@ -2,22 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self, TypeAlias
 
 from lmjax.data.holdout import MANY_DOCUMENTS
 from lmjax.text.tokenizers import Tokenizer
 
+TextKind: TypeAlias = Literal["running", "documents", "sentences"]
 
-def is_running_text(documents: Sequence[str]) -> bool:
-    """A few long texts, as opposed to many records: too few edges for a model to learn a document token."""
-    return len(documents) < MANY_DOCUMENTS and sum(text.count("\n") for text in documents) > len(documents)
+
+def text_kind(documents: Sequence[str]) -> TextKind:
+    """Running text is a few long documents: too few edges for a model to learn a document token."""
+    if sum(text.count("\n") for text in documents) <= len(documents):
+        return "sentences"
+    return "running" if len(documents) < MANY_DOCUMENTS else "documents"
 
 
 @dataclass(frozen=True)
 class Boundaries:
-    edge: int  # read before a text's first token, and scored after a sentence's last
+    start: int  # read before a document's or a prompt's first token
     stop: int | None  # closes each training document and ends generation; running text has none
+    sentence: int  # read before a sentence and scored after it
 
     @classmethod
-    def of(cls, tokenizer: Tokenizer, running_text: bool) -> Self:
-        return cls(tokenizer.newline_id, None) if running_text else cls(tokenizer.end_id, tokenizer.end_id)
+    def of(cls, tokenizer: Tokenizer, kind: TextKind) -> Self:
+        newline, end = tokenizer.newline_id, tokenizer.end_id
+        return (
+            cls(newline, None, newline) if kind == "running" else cls(end, end, end if kind == "sentences" else newline)
+        )

@@ -1,5 +1,6 @@
 """Logit filters. Their settings are traced, so one compiled loop serves them all."""
 
+import numbers
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +22,9 @@ class Filters(NamedTuple):
     repetition_penalty: Any = 1.0
 
     def checked(self) -> "Filters":
+        for name, value in self._asdict().items():
+            if not isinstance(value, numbers.Real):
+                raise UserError(f"--{name.replace('_', '-')} must be a number, not {value!r}.")
         for name, is_valid, wanted in (
             ("temperature", 0 <= self.temperature < 1e30, "0 (greedy) or more"),
             ("top_k", self.top_k >= 0, "0 (off) or more"),

@@ -92,7 +92,7 @@ class Decoder:
         return NO_STOP if self.boundaries.stop is None else self.boundaries.stop
 
     def _encode(self, prompts: Sequence[str]) -> list[Tokens]:
-        return [np.append(np.int32(self.boundaries.edge), ids) for ids in self.tokenizer.encode_each(prompts)]
+        return [np.append(np.int32(self.boundaries.start), ids) for ids in self.tokenizer.encode_each(prompts)]
 
 
 class _Continuation:

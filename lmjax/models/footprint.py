@@ -64,10 +64,7 @@ def candidate_meshes(model: ModelConfig, asked: ParallelConfig, devices: int) ->
         )
     else:
         tensors = [asked.tensor] if asked.tensor else [each for each in divisors(devices) if each <= MAX_TENSOR]
-        # Naming one axis of the model means that the other is not wanted.
-        shapes = itertools.product(
-            [asked.tensor or 1] if given else tensors, [asked.fsdp or 1] if given else divisors(devices)
-        )
+        shapes = itertools.product(tensors, [asked.fsdp] if asked.fsdp else divisors(devices))
         meshes = [
             dataclasses.replace(asked, data=devices // (fsdp * tensor), fsdp=fsdp, tensor=tensor)
             for tensor, fsdp in shapes

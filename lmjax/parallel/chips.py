@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from lmjax.interface import UserError
 
+GPU_MEMORY_SHARE = 0.9  # what JAX may take; NCCL and cuDNN need the rest
+
 
 class Chip(NamedTuple):
     kind: str  # matches JAX's device_kind
@@ -43,4 +45,5 @@ def parse_target(target: str) -> Hardware:
         raise UserError(f"Unknown --target {target}. Write it as 64xH100 or v5p-256, with one of: {', '.join(CHIPS)}.")
     chip = CHIPS[match[2]]
     count = max(1, int(match[3]) // chip.cores_in_name) if match[3] else int(match[1] or 1)
-    return Hardware(f"{count} x {match[2]}", count, chip.memory, chip.flops, "tpu" if "TPU" in chip.kind else "gpu")
+    platform, share = ("tpu", 1) if "TPU" in chip.kind else ("gpu", GPU_MEMORY_SHARE)
+    return Hardware(f"{count} x {match[2]}", count, share * chip.memory, chip.flops, platform)

@@ -14,7 +14,7 @@ from typing import Any
 import jax
 
 from lmjax.config.schema import Precision
-from lmjax.parallel.chips import Hardware, peak_flops
+from lmjax.parallel.chips import GPU_MEMORY_SHARE, Hardware, peak_flops
 
 CPU_COMPILER_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
@@ -109,6 +109,8 @@ def _use_compile_cache() -> None:
 @functools.cache
 def prepare_process() -> None:
     """Called when a model is first trained or loaded, never on import."""
+    if "XLA_CLIENT_MEM_FRACTION" not in os.environ:  # JAX refuses both spellings at once
+        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(GPU_MEMORY_SHARE))
     _keep_freed_memory()
     _use_compile_cache()
 

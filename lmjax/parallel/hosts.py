@@ -5,9 +5,10 @@ import json
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ from lmjax.config.schema import ParallelConfig
 from lmjax.interface import UserError
 
 T = TypeVar("T")
+EXIT_SECONDS = 3600  # how long a finished host waits for the rest: the lead may have plots or uploads to do
 LOOPBACK = ("127.", "localhost:", "[::1]:")
 
 
@@ -80,19 +82,33 @@ def _connect(config: ParallelConfig, arguments: dict[str, Any]) -> None:
     watchdog = threading.Timer(config.timeout, give_up)
     watchdog.start()
     try:
-        arguments |= {"heartbeat_timeout_seconds": max(10, config.timeout), "shutdown_timeout_seconds": config.timeout}
+        arguments |= {"heartbeat_timeout_seconds": max(10, config.timeout), "shutdown_timeout_seconds": EXIT_SECONDS}
         jax.distributed.initialize(**arguments, initialization_timeout=config.timeout + 60)
         jax.devices()  # waits until every host has described its own
     except (RuntimeError, ValueError) as error:
         raise UserError(f"Cannot join the other hosts at {config.coordinator}: {error}") from error
     finally:
         watchdog.cancel()
+    report = sys.excepthook
+
+    def report_and_leave(*error: Any) -> None:
+        report(*error)
+        leave(1)
+
+    sys.excepthook = report_and_leave
     if (stdout := sys.__stdout__) and stdout is sys.stdout:
         # Results are printed once, by the lead. Gloo prints to standard output too, so Python gets its own copy.
         stdout.flush()
         destination = os.dup(1) if is_lead() else os.open(os.devnull, os.O_WRONLY)
         sys.stdout = open(destination, "w", buffering=1, encoding=stdout.encoding)  # noqa: SIM115, PTH123
         os.dup2(os.open(os.devnull, os.O_WRONLY) if jax.default_backend() == "cpu" else 2, 1)
+
+
+def leave(status: int) -> NoReturn:
+    """Exit after a failure. An orderly exit would wait for hosts that may be waiting for this one."""
+    sys.stderr.flush()
+    time.sleep(1)  # for the others to print their own message, before JAX ends them
+    os._exit(status)
 
 
 def is_lead() -> bool:

@@ -39,6 +39,8 @@ class Checkpoint:
         try:
             return ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(_absolute(self.path) / item, wanted)
         except Exception as error:  # Orbax and TensorStore raise many kinds, the bare Exception among them
+            if "RESOURCE_EXHAUSTED" in str(error):
+                raise
             raise UserError(
                 f"{self.path} is damaged, or does not fit this model ({error!s:.150}). Try another, as RUN@STEP."
             ) from error
@@ -82,7 +84,7 @@ def split_name(name: str) -> tuple[Path, str]:
 def choose_checkpoint(run: Path, which: str) -> Checkpoint:
     checkpoints = list_checkpoints(run)
     if not checkpoints:
-        raise UserError(f"{run} has no checkpoint yet. Run its lmjax train command again to go on.")
+        raise UserError(f"{run} has no checkpoint yet. Its training stopped or diverged before the first save.")
     named = {"best": best_of(checkpoints), "latest": checkpoints[-1]} | {str(each.step): each for each in checkpoints}
     if which not in named:
         raise UserError(f"{run} has no checkpoint {which}. After the @, give one of: {', '.join(named)}.")

@@ -14,6 +14,7 @@ import lmjax
 from lmjax.config.plugins import with_names
 from lmjax.config.schema import TrainConfig
 from lmjax.config.settings import FIELDS, Settings, flag, flatten, to_config
+from lmjax.data.boundaries import TextKind
 from lmjax.files import PARTIAL_SUFFIX, is_remote, read_record, write_record, writing
 from lmjax.interface import UserError
 from lmjax.text.sources import public_name
@@ -28,7 +29,7 @@ class Run:
     path: Path
     asked: Settings  # by the preset, the config file and the flags
     settings: Settings  # all of them, with the automatic choices frozen
-    running_text: bool
+    text_kind: TextKind
     data: dict[str, Any]
     environment: dict[str, str]
 
@@ -39,7 +40,7 @@ class Run:
             raise UserError(f"{path} is not a run folder: it {cause}. Give the --out folder of lmjax train.")
         with read_record(path / RECORD_NAME, "run", FORMAT_VERSION) as record:
             asked, settings = flatten(record["asked"]), flatten(record["settings"])
-            return cls(path, asked, settings, record["running_text"], record["data"], record["environment"])
+            return cls(path, asked, settings, record["text_kind"], record["data"], record["environment"])
 
     @property
     def model_settings(self) -> Settings:
@@ -63,8 +64,8 @@ class Run:
             differences.append("its training or validation text is different")
         if differences:
             raise UserError(
-                f"{self.path} holds another run: {'; '.join(differences)}. Choose a new --out"
-                f" (add --init {self.path} to start from its weights), or repeat the first command to resume."
+                f"{self.path} holds another run: {'; '.join(differences)}. Choose a new --out, or repeat the "
+                "first command to resume. A new run can start from another's checkpoint with --init."
             )
 
 

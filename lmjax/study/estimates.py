@@ -76,6 +76,7 @@ def plan(
         raise UserError(f"--mfu must be above 0 and at most 1, not {mfu}.")
     if tokens is not None and not 1 <= tokens <= ENDLESS_TEXT:
         raise UserError(f"--tokens must be from 1 to {ENDLESS_TEXT:g}, not {tokens}.")
+    devices.prepare_process()
     asked, hardware, placed, memory = planned_run(target, preset, config, settings)
     machine, vocab_size, precision = recipe.Machine.of(hardware), placed.model.vocab_size, placed.model.precision
 

@@ -65,7 +65,8 @@ class Local:
         command = in_this_python(command)
         require_program(command[0], "Give the command after --, as in: -- lmjax train --data my.txt")
         children = [
-            subprocess.Popen(command, env=os.environ | each, stdin=subprocess.DEVNULL) for each in self._environments()
+            subprocess.Popen(command, env=os.environ | place, stdin=subprocess.DEVNULL if host else None)
+            for host, place in enumerate(self._environments())
         ]
 
         def pass_on(number: int, _: object) -> None:

@@ -18,7 +18,7 @@ from lmjax.files import writing
 from lmjax.interface import UserError
 from lmjax.study.launching import in_this_python, place_in_job, require_program
 
-SAVE_SECONDS = 120  # between Slurm's warning and the time limit
+REQUEUE_SECONDS = 10  # of the time to save, left for submitit
 STOPPED = (128 + signal.SIGTERM, -signal.SIGTERM)
 
 
@@ -36,6 +36,7 @@ class Task:
 
     command: list[str]
     directory: str
+    save_seconds: int
     child: subprocess.Popen[bytes] | None = field(default=None, init=False)
 
     def __call__(self) -> None:
@@ -44,13 +45,15 @@ class Task:
         port = 20_000 + int(os.environ["SLURM_JOB_ID"]) % 10_000
         local_index = job.local_rank if job.num_tasks > job.num_nodes else None
         place = place_in_job(f"{lead}:{port}", job.num_tasks, job.global_rank, local_index)
-        # Slurm sends its time-limit warning to every process in the job. It is for submitit, and would kill the child.
+        # Slurm may send its time-limit warning to every process in the job. It is for submitit, and would kill the child.
         deafen = functools.partial(signal.signal, signal.SIGUSR2, signal.SIG_IGN)
         self.child = subprocess.Popen(self.command, cwd=self.directory, env=os.environ | place, preexec_fn=deafen)
+        # Where Slurm signals only the task, submitit would ignore a pre-emption or scancel.
+        signal.signal(signal.SIGTERM, lambda *_: self.child and self.child.terminate())
         status = self._wait()
         if status in STOPPED:
-            # Slurm's SIGTERM reached the child, which has saved. Failing now would end the job before its requeue.
-            time.sleep(SAVE_SECONDS)
+            # The child has saved. Failing now would end the job before its requeue.
+            time.sleep(self.save_seconds)
         if status:
             sys.exit(status if status > 0 else 128 - status)
 
@@ -66,8 +69,8 @@ class Task:
         if self.child:
             self.child.terminate()
             with suppress(subprocess.TimeoutExpired):
-                self.child.wait(SAVE_SECONDS - 20)
-        return _submitit().helpers.DelayedSubmission(Task(self.command, self.directory))
+                self.child.wait(self.save_seconds - REQUEUE_SECONDS)
+        return _submitit().helpers.DelayedSubmission(Task(self.command, self.directory, self.save_seconds))
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,8 @@ class Slurm:
     """The time limit of one attempt."""
     requeues: int = 20
     """How often the job may reach that limit."""
+    save_seconds: int = 300
+    """How long before that limit to start saving; at most a third of the limit."""
     partition: str | None = None
     account: str | None = None
     qos: str | None = None
@@ -92,6 +97,10 @@ class Slurm:
     name: str = "lmjax"
     logs: Path = Path("slurm-logs")
     """The folder for each task's output."""
+
+    @property
+    def _warning_seconds(self) -> int:
+        return min(self.save_seconds, 20 * self.minutes)
 
     def _parameters(self) -> dict[str, Any]:
         for name, value in vars(self).items():
@@ -105,7 +114,7 @@ class Slurm:
             "ntasks_per_node": self.tasks_per_node,
             "mem": self.memory,
             "time": self.minutes,
-            "signal_delay_s": min(SAVE_SECONDS, 10 * self.minutes),
+            "signal_delay_s": self._warning_seconds,
             "srun_args": ["--kill-on-bad-exit=1"],
             "additional_parameters": {"requeue": True},
         }
@@ -126,7 +135,7 @@ class Slurm:
             executor = submitit.SlurmExecutor(self.logs, max_num_timeout=self.requeues)
             executor.update_parameters(**parameters)
             try:
-                job = executor.submit(Task(in_this_python(command), str(Path.cwd())))
+                job = executor.submit(Task(in_this_python(command), str(Path.cwd()), self._warning_seconds))
             except submitit.core.utils.FailedJobError as error:
                 raise UserError(f"Slurm refused the job: {str(error).strip()}") from error
         print(job.job_id)

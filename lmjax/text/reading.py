@@ -8,7 +8,7 @@ import os
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import PurePath
 from typing import IO, Any, TypeAlias
 
@@ -43,7 +43,8 @@ def _decode(raw: bytes, name: str, encoding: str) -> str:
     except UnicodeError as error:
         if b"\0" not in raw or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise UserError(
-                f"{name} is not {encoding} text ({error}). Name its encoding, such as --encoding cp1252 or utf-16."
+                f"{name} is not {encoding} text ({error}). Save it as UTF-8 or, if all the files are alike, "
+                "name their encoding, such as --encoding cp1252 or utf-16."
             ) from error
         text = "\0"
     if "\0" in text:
@@ -113,9 +114,14 @@ def _records(text: str, name: str, field: str) -> list[str]:
     return documents
 
 
-def _holds_records(source: Source) -> bool:
+def _holds_records(source: Source, text: str, field: str) -> bool:
     path = PurePath(str(source).lower())
-    return (path.with_suffix("") if path.suffix in COMPRESSIONS else path).suffix in RECORD_SUFFIXES
+    suffix = (path.with_suffix("") if path.suffix in COMPRESSIONS else path).suffix
+    if suffix == ".json":
+        # C4 names its JSON lines so, while in a folder of source code such a file is text.
+        with suppress(ValueError, AttributeError, RecursionError):
+            return source.named or field in json.loads(text.lstrip().partition("\n")[0]).keys()  # noqa: SIM118
+    return suffix in RECORD_SUFFIXES
 
 
 def read_documents(paths: Paths, encoding: str = "utf-8", text_field: str = "text") -> list[str]:
@@ -135,7 +141,7 @@ def read_documents(paths: Paths, encoding: str = "utf-8", text_field: str = "tex
                 binary.append(source)
                 continue
             room -= len(raw)
-            found = _records(text, str(source), text_field) if _holds_records(source) else [text]
+            found = _records(text, str(source), text_field) if _holds_records(source, text, text_field) else [text]
             usable = [document for document in found if document and not document.isspace()]
             if not usable:
                 empty.append(source)

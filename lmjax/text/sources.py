@@ -52,6 +52,8 @@ def _walk(folder: Path, skipped: list[Path]) -> Iterator[Path]:
 
 
 def find_sources(path: str) -> list[Source]:
+    if "\n" in path or "\0" in path or (not is_remote(path) and max(map(len, path.split("/"))) > 255):
+        raise UserError(f"{path[:40]!r}... is not a path. Save the text in a file, and give its name.")
     if is_remote(path):
         return [Source(path, named=True)]
     local = Path(path).expanduser()

@@ -28,7 +28,10 @@ def make_tokenizer(name: str, documents: Sequence[str], vocab_size: int | None) 
         return KINDS[name].train(documents, vocab_size)
     if not as_path(name).exists():
         raise UserError(f"--tokenizer {name} is neither a kind nor a file. {suggestion(name, KINDS)}")
-    return load_tokenizer(name)
+    loaded = load_tokenizer(name)
+    if vocab_size is not None and vocab_size < loaded.vocab_size:
+        raise UserError(f"--tokenizer {name} has {loaded.vocab_size} tokens, more than --vocab-size {vocab_size}.")
+    return loaded
 
 
 def train_tokenizer(

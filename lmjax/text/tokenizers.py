@@ -24,6 +24,7 @@ class Tokenizer(abc.ABC):
     kind: str
     end_id: int
     newline_id: int
+    unknown_id: int | None = None  # for what the tokens cannot spell
     pieces: list[bytes]  # what each id spells
 
     @classmethod
@@ -151,7 +152,7 @@ class WordTokenizer(Tokenizer):
     kind = "word"
     default_size = 50_000
     end_id = newline_id = 0
-    unknown_id = 1
+    unknown_id: int = 1
     unknown_word = "<unk>"
 
     def __init__(self, words: list[str], text_had_unknown: bool) -> None:

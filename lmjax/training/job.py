@@ -61,7 +61,7 @@ class Job:
     def valid_loss(self, state: State) -> float:
         """Exactly what `lmjax eval` gives."""
         model, spread = dataclasses.replace(self.config.model, precision="float32", remat=False), self.driver.spread
-        scorer = gpt_scorer(model, spread.from_programs(state.weights), self.boundaries.edge, spread)
+        scorer = gpt_scorer(model, spread.from_programs(state.weights), self.boundaries.start, spread)
         return total_nll(scorer, self.valid) / sum(map(len, self.valid))
 
     def speed(self, tokens_per_second: float) -> dict[str, float]:

@@ -37,7 +37,8 @@ def run_job(job: Job, reporter: Reporter) -> None:
 
     def write_record() -> None:
         job.run.save()
-        job.tokenizer.save(path / TOKENIZER_NAME)
+        if not checkpoints:
+            job.tokenizer.save(path / TOKENIZER_NAME)
 
     with ExitStack() as held:
         hosts.on_lead(claim)
@@ -52,8 +53,8 @@ def run_job(job: Job, reporter: Reporter) -> None:
         reporter.say(describe(job))
         # No steps, but it compiles: a model that cannot run fails here, and leaves the folder free.
         state, _ = job.driver.advance(job.restore(checkpoints[-1]) if checkpoints else job.first_state(), 0)
+        hosts.on_lead(write_record)
         if not checkpoints:
-            hosts.on_lead(write_record)
             with hosts.together():
                 if not holds_run(path):
                     raise UserError(f"Not every host sees {path}. With several hosts, --out must be on shared storage.")

@@ -66,6 +66,16 @@ def _splits(config: TrainConfig, asked: Settings) -> Iterator[TrainConfig]:
             yield dataclasses.replace(config, accumulate=parts, model=dataclasses.replace(config.model, remat=remat))
 
 
+def _uneven(batch: int, mesh: ParallelConfig, parts: int) -> UserError:
+    data, fsdp, _ = mesh.shape
+    fewer = [count for count in range(1, data) if batch % (count * fsdp * parts) == 0]
+    other_way = f" To keep the batch, use fewer devices, as with --parallel.data {fewer[-1]}." if fewer else ""
+    return UserError(
+        f"--batch {batch} must be a multiple of {data * fsdp * parts}: it is split over {data * fsdp} device(s) "
+        f"(--parallel.data x --parallel.fsdp) and --accumulate {parts}.{other_way}"
+    )
+
+
 def place(config: TrainConfig, asked: Settings, hardware: Hardware) -> tuple[TrainConfig, Memory]:
     """Choose the mesh, accumulation and rematerialisation. None changes the result, so each start chooses anew."""
     meshes = candidate_meshes(config.model, config.parallel, hardware.devices)
@@ -80,10 +90,7 @@ def place(config: TrainConfig, asked: Settings, hardware: Hardware) -> tuple[Tra
         shards = mesh.shape[0] * mesh.shape[1]
         if config.batch % (shards * parts):
             if (mesh is meshes[0] and is_roomy) or (mesh is meshes[-1] and not tried):
-                raise UserError(
-                    f"--batch {config.batch} must be a multiple of {shards * parts}: it is split over {shards} "
-                    f"device(s) (--parallel.data x --parallel.fsdp) and --accumulate {parts}."
-                )
+                raise _uneven(config.batch, meshes[0], parts)
             continue
         for split in _splits(dataclasses.replace(config, parallel=mesh), asked):
             gradients = parameters * min(2, split.accumulate)  # a part's, and the sum

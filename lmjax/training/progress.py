@@ -14,6 +14,7 @@ from lmjax.models.gpt import count_params, param_shapes
 from lmjax.training.job import Job
 
 LOG_SECONDS = 10
+DEMO_NOTE = "Python's language reference, as no --data was given: "
 
 
 class Reporter:
@@ -54,7 +55,8 @@ def describe(job: Job) -> str:
     where = ", ".join([job.hardware.name, model.precision, str(job.driver.spread), *savings])
     convention = f"\nMFU:    of the devices' bfloat16 peak, at {FLOP_CONVENTION}" if "mfu" in job.speed(1) else ""
     return (
-        f"Data:   {len(job.stream):,} training and {sum(map(len, job.valid)):,} validation tokens; "
+        f"Data:   {'' if config.data else DEMO_NOTE}{len(job.stream):,} training and "
+        f"{sum(map(len, job.valid)):,} validation tokens; "
         f"{job.tokenizer.kind} tokenizer with {model.vocab_size:,} ids\n"
         f"Model:  {count_params(param_shapes(model)):,} parameters: {model.layers} layers, width {model.width}, "
         f"{model.heads} heads, context {model.context}, dropout {model.dropout:g}\n"

@@ -110,9 +110,10 @@ def choose(asked: Settings, tokens: int, vocab_size: int, machine: Machine) -> S
     pick("model.dropout", round(min(0.25, max(0.0, per_epoch * (epochs - 2))), 2))
     if pick("optimizer.name", "muon") == "muon":
         pick("optimizer.learning_rate", round(0.02 * min(1, (128 / width) ** 0.5), 4))
-        pick("optimizer.weight_decay", round(min(0.5, 0.04 * epochs), 2))
     else:
         pick("optimizer.learning_rate", 0.3 if chosen["optimizer.name"] == "sgd" else round(min(0.005, 0.5 / width), 5))
+    if chosen["optimizer.name"] != "sgd":  # whose rate is so high that the same decay would erase the weights
+        pick("optimizer.weight_decay", round(min(0.5, 0.04 * epochs), 2))
     return chosen
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import jax
 
-from lmjax.config.plugins import Plugin, import_parts, supply_parts, with_names
+from lmjax.config.plugins import Plugins, import_parts, supply_parts, with_names
 from lmjax.config.schema import ModelConfig, TrainConfig
 from lmjax.config.settings import Settings, flag, flatten
 from lmjax.data import holdout
 from lmjax.data.batches import TokenStream
-from lmjax.data.boundaries import Boundaries, is_running_text
+from lmjax.data.boundaries import Boundaries, TextKind, text_kind
 from lmjax.interface import UserError
 from lmjax.models.gpt import param_shapes
 from lmjax.parallel import devices, hosts
@@ -37,16 +37,16 @@ def _is_for_one_start(key: str) -> bool:
     return key in ("accumulate", "model.remat", "profile") or key.startswith("parallel.")
 
 
-def _read_text(asked: Settings) -> tuple[list[str], list[str]]:
+def _read_text(asked: Settings) -> tuple[list[str], list[str], TextKind]:
     config = TrainConfig(**{key: asked[key] for key in asked.keys() & TEXT_SETTINGS})
     how = config.encoding, config.text_field
     documents = read_documents(config.data, *how) if config.data else [demo_text()]
     if config.valid:
-        return documents, read_documents(config.valid, *how)
-    return holdout.split(documents, config.holdout)
+        return documents, read_documents(config.valid, *how), text_kind(documents)
+    return *holdout.split(documents, config.holdout), text_kind(documents)
 
 
-def _inherit(asked: Settings, plugins: Plugin | Sequence[Plugin]) -> tuple[Settings, Checkpoint]:
+def _inherit(asked: Settings, plugins: Plugins) -> tuple[Settings, Checkpoint]:
     """The model and tokenizer of the run named by --init."""
     folder, which = split_name(asked["init"])
     run = Run.open(folder)
@@ -59,7 +59,7 @@ def _inherit(asked: Settings, plugins: Plugin | Sequence[Plugin]) -> tuple[Setti
     return supply_parts(kept, plugins) | {"tokenizer": parent["tokenizer"]}, choose_checkpoint(folder, which)
 
 
-def _require_same_shapes(parent: Checkpoint, model: ModelConfig, plugins: Plugin | Sequence[Plugin]) -> None:
+def _require_same_shapes(parent: Checkpoint, model: ModelConfig, plugins: Plugins) -> None:
     settings = supply_parts(Run.open(parent.run).model_settings, plugins)
     if param_shapes(model) != param_shapes(configure(settings, model.vocab_size, model.precision).model):
         raise UserError(f"--init {parent.run} has weights of another shape. Leave out the --model flags that differ.")
@@ -83,17 +83,20 @@ def _too_short(paths: Sequence[str], detail: str) -> UserError:
     return UserError(f"{', '.join(map(public_name, paths))} is too short to train on: {detail}. Give more text.")
 
 
-def _load_job(out: Path, asked: Settings, plugins: Plugin | Sequence[Plugin]) -> Job:
+def _load_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
     hardware = devices.local_hardware()
     machine = recipe.Machine.of(hardware)
     existing = Run.open(out) if holds_run(out) else None
-    train, valid = _read_text(asked)
+    train, valid, kind = _read_text(asked)
     if not train or not valid:
         raise _too_short(asked.get("data", ()), "nothing is left to hold out")
     digest = fingerprint(train, valid)
-    settings, parent = import_parts(asked), None
+    settings, parent = import_parts(asked, plugins), None
     if existing:
         existing.require_same(asked, digest)
+        # Remembered, or the next start would fall back to the first --keep and delete checkpoints.
+        changed = {key: asked[key] for key in asked.keys() & {"keep", "eval_every"}}
+        existing = dataclasses.replace(existing, settings=existing.settings | changed)
     has_started = bool(existing and list_checkpoints(out))
     if "init" in asked and not has_started:
         inherited, parent = _inherit(asked, plugins)
@@ -108,9 +111,11 @@ def _load_job(out: Path, asked: Settings, plugins: Plugin | Sequence[Plugin]) ->
         tokenizer = load_tokenizer((parent.run if parent else out) / FILE_NAME)
     else:
         tokenizer = make_tokenizer(settings["tokenizer"], train, settings.get("vocab_size"))
-    running_text = is_running_text(train)
-    boundaries = Boundaries.of(tokenizer, running_text)
-    stream, valid_tokens = TokenStream(tokenizer.encode_documents(train), boundaries), tokenizer.encode_documents(valid)
+    boundaries = Boundaries.of(tokenizer, kind)
+    stream, valid_tokens = (
+        TokenStream(tokenizer.encode_documents(train), boundaries, tokenizer.unknown_id),
+        tokenizer.encode_documents(valid),
+    )
     needed = max(MIN_TRAINING_TOKENS, settings.get("model.context", 0))
     if len(stream) < needed:
         raise _too_short(asked.get("data", ()), f"it has {len(stream)} training tokens, and this model needs {needed}")
@@ -123,11 +128,11 @@ def _load_job(out: Path, asked: Settings, plugins: Plugin | Sequence[Plugin]) ->
         _require_same_shapes(parent, config.model, plugins)
     config, memory = place(config, asked, hardware)
     environment = {"hardware": devices.describe_hardware(), "precision": config.model.precision, **software_versions()}
-    run = existing or Run(out, asked, {}, running_text, {"sha256": digest, **counts}, environment)
+    run = existing or Run(out, asked, {}, kind, {"sha256": digest, **counts}, environment)
     return Job(run, config, tokenizer, boundaries, stream, valid_tokens, parent, hardware, memory)
 
 
-def prepare_job(out: Path, asked: Settings, plugins: Plugin | Sequence[Plugin]) -> Job:
+def prepare_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
     with hosts.together():
         job = _load_job(out, asked, plugins)
     if jax.process_count() > 1:

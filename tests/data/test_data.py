@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from lmjax.data import holdout
 from lmjax.data.batches import TokenStream
-from lmjax.data.boundaries import Boundaries, is_running_text
+from lmjax.data.boundaries import Boundaries, text_kind
 from lmjax.text.reading import read_documents
 
 
@@ -40,14 +40,24 @@ def test_a_licence_at_the_end_is_not_the_validation_set(real_data):
     assert sum(block in licence for block in valid) < len(valid) / 4
 
 
-def test_running_text_is_few_documents_of_many_lines():
-    assert is_running_text(["a\nb\nc\n"]) and not is_running_text(["a", "b"]) and not is_running_text(["a\nb\n"] * 100)
+def test_the_three_kinds_of_text():
+    corpora = ["a\nb\nc\n"], ["a\nb\n"] * 100, ["a\n", "b\n"]
+    assert list(map(text_kind, corpora)) == ["running", "documents", "sentences"]
+
+
+def test_words_seen_once_teach_the_unknown_word_unless_the_text_has_it():
+    def seen(tokens):
+        batch = TokenStream([np.int32(tokens)], Boundaries(0, None, 0), unknown_id=1).batch(0, 0, 40, 4)
+        assert np.array_equal(batch.inputs[:, 1:], batch.targets[:, :-1])
+        return np.bincount(batch.targets.ravel())
+
+    assert seen([2, 3, 2, 2]).tolist() == [0, 20, 120, 20] and seen([2, 3, 1, 2]).tolist() == [0, 40, 80, 40]
 
 
 @given(st.lists(st.integers(8, 60), min_size=1, max_size=8), st.integers(2, 8), st.integers(1, 5), st.integers(0, 9))
 def test_batches_cover_each_epoch_and_restart_at_documents(lengths, context, rows, seed):
     documents = np.split(np.arange(1, sum(lengths) + 1, dtype=np.int32), np.cumsum(lengths)[:-1])
-    stream, firsts = TokenStream(documents, Boundaries(0, None)), [document[0] for document in documents]
+    stream, firsts = TokenStream(documents, Boundaries(0, None, 0)), [document[0] for document in documents]
     steps = (sum(lengths) // context + 2) // rows + 1
     batches = [stream.batch(seed, step, rows, context) for step in range(steps)]
     assert set(np.ravel([batch.targets for batch in batches])) == set(range(1, sum(lengths) + 1))
@@ -56,9 +66,9 @@ def test_batches_cover_each_epoch_and_restart_at_documents(lengths, context, row
         assert np.array_equal(batch.inputs, np.where(starts, 0, batch.targets - 1))
         assert len(lengths) == 1 or np.array_equal(np.diff(batch.segments), starts[:, 1:])
     assert np.array_equal(
-        TokenStream(documents, Boundaries(0, None)).batch(seed, steps - 1, rows, context).targets, batch.targets
+        TokenStream(documents, Boundaries(0, None, 0)).batch(seed, steps - 1, rows, context).targets, batch.targets
     )
 
 
 def test_each_record_ends_in_one_stop_token():
-    assert TokenStream([np.int32([5, 6]), np.int32([7, 0])], Boundaries(0, 0)).tokens.tolist() == [5, 6, 0, 7, 0]
+    assert TokenStream([np.int32([5, 6]), np.int32([7, 0])], Boundaries(0, 0, 0)).tokens.tolist() == [5, 6, 0, 7, 0]

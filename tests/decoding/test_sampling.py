@@ -108,5 +108,7 @@ def test_streaming_never_splits_a_character():
     table[[256, *spelled], [*spelled, spelled[0]]] = 0
     stepper = TrigramStepper(jnp.broadcast_to(table, (257, 257, 257)))
     pieces = []
-    (result,) = Decoder(stepper, ByteTokenizer(), Boundaries(256, 256)).sample([""], Filters(), 20, 0, pieces.append)
+    (result,) = Decoder(stepper, ByteTokenizer(), Boundaries(256, 256, 256)).sample(
+        [""], Filters(), 20, 0, pieces.append
+    )
     assert "".join(pieces) == result.text == "紅é" * 4 and len(pieces) > 4

@@ -104,6 +104,7 @@ def test_two_processes_print_one_result(alone, text_file):
         *TWO_PROCESSES, "generate", alone, "--samples=3", "--json", "--max-new-tokens=5", "--parallel.tensor=2"
     )
     assert [json.loads(line)["tokens"] for line in out.splitlines()] == [5, 5, 5]
+    assert json.loads(run_lmjax(*TWO_PROCESSES, "score", alone, "--json", stdin=b"hello\n")[0])["tokens"] == 6
     out, _ = run_lmjax(*TWO_PROCESSES, "eval", alone, "--data", text_file, "--holdout=spread", "--json")
     assert json.loads(out)["loss"] == pytest.approx(read_metrics(alone)[-1]["valid_loss"], abs=1e-4)
 
@@ -195,7 +196,7 @@ def test_hosts_that_disagree_say_so(train, tmp_path, port, flag, hosts, message)
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--batch=6"], "--batch 6 must be a multiple of 4"),
+        (["--batch=6"], "--parallel.data 3"),
         (["--parallel.tensor=4"], "--parallel.tensor 4 must divide --model.kv-heads 2"),
         (["--parallel.fsdp=3"], "does not fit the 4 device"),
         (["--parallel.hosts=2"], "need --parallel.coordinator"),
@@ -205,3 +206,14 @@ def test_hosts_that_disagree_say_so(train, tmp_path, port, flag, hosts, message)
 )
 def test_a_split_that_cannot_work_is_refused(train, tmp_path, flags, message):
     assert message in run_lmjax(*train(tmp_path), *flags, status=2, env=devices(4), timeout=30)[1]
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"), [("time.sleep(4 * (1 - host))", 0), ("1 / (1 - host); time.sleep(999)", 1)]
+)
+def test_a_script_s_lead_may_work_on_but_a_crash_ends_all(alone, ending, status):
+    script = (
+        f"import jax, lmjax, time; lmjax.load({str(alone)!r}, parallel={{'timeout': 3}}); host = jax.process_index()"
+    )
+    command = [*LMJAX, *TWO_PROCESSES[:-1], "python", "-c", f"{script}; {ending}"]
+    assert subprocess.run(command, capture_output=True, timeout=60).returncode == status

@@ -82,7 +82,8 @@ def test_the_slurm_dry_run_is_the_script_that_is_submitted(tmp_path):
         lmjax.launch(["true"], lmjax.Slurm(name="a\ntouch injected"), dry_run=True)
 
 
-def test_a_slurm_task_lets_its_command_save_before_the_requeue(tmp_path, monkeypatch):
+@pytest.mark.parametrize("number", [signal.SIGUSR2, signal.SIGTERM], ids=["time limit", "pre-emption"])
+def test_a_slurm_task_lets_its_command_save_before_the_requeue(tmp_path, monkeypatch, number):
     job = {
         "JOB_ID": "42",
         "NTASKS": "4",
@@ -96,21 +97,24 @@ def test_a_slurm_task_lets_its_command_save_before_the_requeue(tmp_path, monkeyp
     monkeypatch.setenv("SUBMITIT_EXECUTOR", "slurm")
     script = 'trap "sleep 0.3; echo $LMJAX_COORDINATOR $LMJAX_HOSTS > saved; exit 143" TERM; '
     script += "touch ready; while sleep 0.05; do :; done"
-    task, requeued = Task(["bash", "-c", script], str(tmp_path)), []
+    task, requeued = Task(["bash", "-c", script], str(tmp_path), 20 if number == signal.SIGUSR2 else 0), []
 
     def as_submitit_does(*_):
         requeued.append(task.checkpoint())
         raise KeyboardInterrupt
 
     def warn():
-        while not (tmp_path / "ready").exists():
+        while not (tmp_path / "ready").exists() or signal.getsignal(signal.SIGTERM) == previous[signal.SIGTERM]:
             time.sleep(0.01)
         task.child.send_signal(signal.SIGUSR2)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR2)
+        signal.pthread_kill(threading.main_thread().ident, number)
 
-    previous = signal.signal(signal.SIGUSR2, as_submitit_does)
+    previous = {signal.SIGTERM: signal.getsignal(signal.SIGTERM)}
+    previous[signal.SIGUSR2] = signal.signal(signal.SIGUSR2, as_submitit_does)
     threading.Thread(target=warn).start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt if number == signal.SIGUSR2 else SystemExit):
         task()
-    signal.signal(signal.SIGUSR2, previous)
-    assert (tmp_path / "saved").read_text() == "gpu07:20042 4\n" and requeued[0].function.command == task.command
+    for each in previous.items():
+        signal.signal(*each)
+    assert (tmp_path / "saved").read_text() == "gpu07:20042 4\n"
+    assert [each.function.command for each in requeued] == [task.command] * (number == signal.SIGUSR2)

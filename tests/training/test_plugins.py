@@ -9,6 +9,7 @@ import optax
 import pytest
 
 import lmjax
+from lmjax.config.plugins import import_parts, name_of, supply_parts
 from lmjax.models.layers import Linear
 from lmjax.models.positions import Encoding
 from lmjax.runs.checkpoints import list_checkpoints
@@ -91,3 +92,12 @@ def test_the_custom_attention_experiment_trains_resumes_and_samples(text_file, t
         run_lmjax("generate", out, "--plugin", script, "--prompt=The", "--seed=0", "--temperature=0.7")[0]
         in done.stdout
     )
+
+
+def test_a_plug_in_file_is_that_file_and_no_other_of_its_name(tmp_path):
+    for version in (1, 2):
+        (tmp_path / f"v{version}").mkdir()
+        (tmp_path / f"v{version}" / "code.py").write_text(f"def part():\n    return {version}\n")
+        for resolve in (import_parts, supply_parts):
+            part = resolve({"model.mlp": "code:part"}, tmp_path / f"v{version}" / "code.py")["model.mlp"]
+            assert (part(), name_of(part)) == (version, "code:part")

@@ -176,3 +176,28 @@ def test_a_damaged_or_newer_run_is_refused(model, tmp_path):
 def test_automatic_choices_fit_around_what_was_asked(tokens, machine, asked):
     chosen = recipe.choose(asked, tokens, 300, machine)
     assert asked.items() <= chosen.items() and to_config(chosen).model.context <= tokens
+
+
+def test_a_raised_keep_is_remembered(model, text_file, tmp_path):
+    run = shutil.copytree(model.run.path, tmp_path / "run")
+    for changes in ({"keep": 5, "eval_every": 10}, {}):
+        shutil.rmtree(run / "checkpoints" / "120")
+        lmjax.train(text_file, run, steps=120, **TINY, **changes)
+        assert [each.step for each in list_checkpoints(run)] == [80, 90, 100, 110, 120]
+
+
+def test_mistakes_that_would_pass_for_results_are_refused(model, text_file, tmp_path):
+    with pytest.raises(lmjax.UserError, match="--data was given no path"):
+        lmjax.train([], tmp_path)
+    with pytest.raises(lmjax.UserError, match="would score its training text"):
+        model.eval(text_file, holdout="tail")
+    with pytest.raises(lmjax.UserError, match="not a path"):
+        model.eval("Some text " * 100)
+
+
+def test_a_sentence_ends_at_the_newline_when_documents_have_lines(tmp_path):
+    (tmp_path / "r.json").write_text("".join(json.dumps({"text": f"no. {n}\nis\nhere\n"}) + "\n" for n in range(120)))
+    trained = lmjax.train(tmp_path / "r.json", tmp_path / "run", steps=100, **TINY)
+    last = trained.score("is", per_token=True).per_token[-1]
+    assert last.token == "\n" and last.logprob > -1
+    assert trained.generate(temperature=0)[0].text.endswith("\nis\nhere\n")
