@@ -45,11 +45,13 @@ class Task:
         port = 20_000 + int(os.environ["SLURM_JOB_ID"]) % 10_000
         local_index = job.local_rank if job.num_tasks > job.num_nodes else None
         place = place_in_job(f"{lead}:{port}", job.num_tasks, job.global_rank, local_index)
-        # Slurm may send its time-limit warning to every process in the job. It is for submitit, and would kill the child.
+        # Slurm may send its time-limit warning to every process. It is for submitit, and would kill the child.
         deafen = functools.partial(signal.signal, signal.SIGUSR2, signal.SIG_IGN)
-        self.child = subprocess.Popen(self.command, cwd=self.directory, env=os.environ | place, preexec_fn=deafen)
+        self.child = child = subprocess.Popen(
+            self.command, cwd=self.directory, env=os.environ | place, preexec_fn=deafen
+        )
         # Where Slurm signals only the task, submitit would ignore a pre-emption or scancel.
-        signal.signal(signal.SIGTERM, lambda *_: self.child and self.child.terminate())
+        signal.signal(signal.SIGTERM, lambda *_: child.terminate())
         status = self._wait()
         if status in STOPPED:
             # The child has saved. Failing now would end the job before its requeue.

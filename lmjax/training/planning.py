@@ -12,7 +12,7 @@ from lmjax.models.head import chunk_tokens
 from lmjax.parallel.chips import Hardware
 from lmjax.training.step import Trainer
 
-USABLE_MEMORY = 0.9
+USABLE_MEMORY = 0.95
 
 
 @dataclass(frozen=True)
