@@ -63,7 +63,8 @@ def test_sigkill_leaves_the_last_whole_step(train, uninterrupted, tmp_path):
             return not during_save or any((tmp_path / "checkpoints").glob("*tmp*"))
 
         stop_when(train(tmp_path), is_time, signal.SIGKILL)
-        step = lmjax.load(f"{tmp_path}@latest").checkpoint.step
+        # The first kill may come while the first checkpoint is still being written.
+        step = lmjax.load(f"{tmp_path}@latest").checkpoint.step if list_checkpoints(tmp_path) else 0
         assert step >= max(saved, len(read_metrics(tmp_path)) - 60)  # one save may be under way when the next is due
         saved = step
     run_lmjax(*train(tmp_path))
@@ -75,7 +76,7 @@ def test_a_failed_write_fails_the_run_and_loses_nothing(train, uninterrupted, tm
     stop_when(train(tmp_path), past(tmp_path, 35), signal.SIGTERM)
     saved = snapshot(tmp_path / "checkpoints")
     # A cap on file size stands in for a full disk: the first stops the metrics, the second a checkpoint.
-    for limit, file in ((2000, "metrics.jsonl"), (40_000, "checkpoints")):
+    for limit, file in ((4000, "metrics.jsonl"), (40_000, "checkpoints")):
         script = f"import resource as r; r.setrlimit(r.RLIMIT_FSIZE, ({limit}, {limit})); import lmjax.__main__"
         done = subprocess.run([sys.executable, "-c", script, *train(tmp_path)], capture_output=True, text=True)
         assert done.returncode == 2 and "Traceback" not in done.stderr, done.stderr
