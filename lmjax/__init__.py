@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lmjax.api import Model, load, train
     from lmjax.config.schema import ModelConfig, OptimizerConfig, ParallelConfig
+    from lmjax.corpus.preparing import prepare
     from lmjax.interface import UserError
     from lmjax.study.estimates import plan
     from lmjax.study.launching import Local, Tpu, launch
     from lmjax.study.slurm import Slurm
-    from lmjax.text.tokenizer_files import load_tokenizer, train_tokenizer
+    from lmjax.text.streaming import train_tokenizer
+    from lmjax.text.tokenizer_files import load_tokenizer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,6 +28,7 @@ __all__ = [
     "load",
     "load_tokenizer",
     "plan",
+    "prepare",
     "train",
     "train_tokenizer",
 ]
@@ -34,11 +37,13 @@ __all__ = [
 _HOMES = {
     "api": ("Model", "load", "train"),
     "config.schema": ("ModelConfig", "OptimizerConfig", "ParallelConfig"),
+    "corpus.preparing": ("prepare",),
     "interface": ("UserError",),
     "study.estimates": ("plan",),
     "study.launching": ("Local", "Tpu", "launch"),
     "study.slurm": ("Slurm",),
-    "text.tokenizer_files": ("load_tokenizer", "train_tokenizer"),
+    "text.streaming": ("train_tokenizer",),
+    "text.tokenizer_files": ("load_tokenizer",),
 }
 
 

@@ -4,14 +4,13 @@ import dataclasses
 import math
 import numbers
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
 
 from lmjax.config.plugins import Plugins, supply_parts
 from lmjax.config.schema import Holdout, ParallelConfig, Precision
-from lmjax.config.settings import Settings, checked, flatten, gather, group
+from lmjax.config.settings import Settings, as_paths, checked, flatten, gather, group
 from lmjax.data.boundaries import Boundaries
 from lmjax.data.holdout import split
 from lmjax.decoding.filters import Filters
@@ -29,8 +28,11 @@ from lmjax.parallel.spread import Spread
 from lmjax.runs.checkpoints import choose_checkpoint, split_name
 from lmjax.runs.folder import Run, configure
 from lmjax.runs.metrics import Row, read_metrics
-from lmjax.text.reading import Paths, normalize, read_documents
-from lmjax.text.sources import public_name
+from lmjax.text.formats import normalize
+from lmjax.text.reading import Paths, read_documents
+from lmjax.text.records import Reading
+from lmjax.text.shards import Prepared
+from lmjax.text.sources import short_name
 from lmjax.text.tokenizer_files import load_tokenizer
 from lmjax.training.scoring import gpt_scorer
 
@@ -94,13 +96,26 @@ class Model:
         holdout: Holdout | None = None,
         encoding: str = "utf-8",
         text_field: str = "text",
+        strict: bool = False,
     ) -> Evaluation:
-        """Perplexity on the files named or, with `holdout`, on the part of them that training holds out."""
-        if holdout and (self.config.valid or checked("holdout", holdout) != self.config.holdout):
-            used = "--valid" if self.config.valid else f"--holdout {self.config.holdout}"
+        """Perplexity on the files named or, with `holdout`, on the part of them that training holds out.
+
+        Of prepared shards, the held-out documents are scored.
+        """
+        config, how = self.config, Reading(encoding, text_field, strict)
+        paths, shards = as_paths(data), [each for each in map(Prepared.find, as_paths(data)) if each]
+        for prepared in shards:
+            if prepared.tokenizer.unknown_id is not None:  # others give back their text, for any model to score
+                prepared.require_tokenizer(self.tokenizer, str(self.run.path))
+        if not holdout or len(shards) == len(paths):
+            return evaluate(self.scorer, self.tokenizer, read_documents(paths, how, "valid"), stride)
+        if config.valid or config.stream or config.shuffle or checked("holdout", holdout) != config.holdout:
+            used = "--valid" if config.valid else "--stream" if config.stream else f"--holdout {config.holdout}"
+            used = "prepared shards" if config.shuffle else used
             raise UserError(f"This run was trained with {used}, so --holdout {holdout} would score its training text.")
-        documents = read_documents(data, encoding, text_field)
-        if holdout and not (documents := split(documents, holdout)[1]):
+        corpora = [[path] for path in paths] if config.mix else [list(paths)]
+        documents = [document for each in corpora for document in split(read_documents(each, how), holdout)[1]]
+        if not documents:
             raise UserError("The text is too short to hold any out. Leave out --holdout.")
         return evaluate(self.scorer, self.tokenizer, documents, stride)
 
@@ -180,17 +195,6 @@ def _parallel(settings: Settings) -> ParallelConfig:
     return ParallelConfig(**group(settings, "parallel"))
 
 
-def _default_out(data: Sequence[str]) -> Path:
-    """`runs/wiki.en` for `wiki.en.txt.gz`, and `runs/src` for `src/**/*.py`."""
-    if not data:
-        return Path("runs", "demo")
-    named = Path(os.path.abspath(public_name(data[0])))  # noqa: PTH100 (a link keeps its own name)
-    while re.search(r"[*?\[]", str(named)) and not named.exists():
-        named = named.parent
-    name = named.name if named.is_dir() else re.sub(r"(?i)(\.\w+)?(\.gz|\.bz2|\.xz)?$", "", named.name, count=1)
-    return Path("runs", name.lstrip(".") or "run")
-
-
 def train(
     data: Paths | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -213,7 +217,7 @@ def train(
     asked = gather(preset, config, {"data": data, **settings})
     prepare_process()
     hosts.join(_parallel(asked))
-    folder = as_path(out) if out else _default_out(asked.get("data", ()))
+    folder = as_path(out) if out else Path("runs", short_name(asked["data"][0]) if "data" in asked else "demo")
     reporter = Reporter(quiet or not hosts.is_lead())
     with hosts.explained_failures():
         job = prepare_job(folder, asked, plugin)

@@ -1,15 +1,20 @@
-"""Writing files whole, and reading lmjax's own versioned JSON."""
+"""Writing files whole, locking folders, and reading lmjax's own versioned JSON."""
 
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import IO, Any, Protocol, cast
 
 from lmjax.interface import UserError
 
 PARTIAL_SUFFIX = ".partial"
+LOCK_NAME = ".lock"
+
+
+class Readable(Protocol):
+    def read_bytes(self) -> bytes: ...
 
 
 def is_remote(path: object) -> bool:
@@ -39,21 +44,33 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Replace a file in one step, so that a crash or a full disk leaves the old one."""
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+@contextmanager
+def replacing(path: Path, scratch: Path | None = None) -> Iterator[IO[bytes]]:
+    """Replace a local file in one step, so that a crash or a full disk leaves the old one.
+
+    With a `scratch` folder, several processes may write the same file at once.
+    """
+    partial = (
+        scratch / (os.urandom(8).hex() + PARTIAL_SUFFIX) if scratch else path.with_name(path.name + PARTIAL_SUFFIX)
+    )
     with writing(path):
-        if is_remote(path):
-            path.write_bytes(content)  # an object appears whole or not at all
-            return
         try:
             with partial.open("wb") as file:
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes, scratch: Path | None = None) -> None:
+    if is_remote(path):
+        with writing(path):
+            path.write_bytes(content)  # an object appears whole or not at all
+    else:
+        with replacing(path, scratch) as file:
+            file.write(content)
 
 
 def write_record(path: Path, kind: str, version: int, fields: dict[str, Any]) -> None:
@@ -62,7 +79,7 @@ def write_record(path: Path, kind: str, version: int, fields: dict[str, Any]) ->
 
 
 @contextmanager
-def read_record(path: Path, kind: str, version: int) -> Iterator[dict[str, Any]]:
+def read_record(path: Readable, kind: str, version: int) -> Iterator[dict[str, Any]]:
     """Yield a record's fields. Fields that turn out missing or malformed inside the block become a message."""
     try:
         record = json.loads(path.read_bytes())
@@ -75,3 +92,24 @@ def read_record(path: Path, kind: str, version: int) -> Iterator[dict[str, Any]]
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
         raise UserError(f"{path} is not an lmjax {kind} file, or is damaged ({error!r:.100}).") from error
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """One writer a folder. The system frees the lock when its process ends, however that happens."""
+    if is_remote(path):
+        yield  # object stores have no such lock
+        return
+    import filelock
+
+    lock = filelock.FileLock(path / LOCK_NAME, blocking=False)
+    with writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise UserError(f"Another process is writing to {path}. Wait for it, or choose a new --out.") from error
+    try:
+        yield
+    finally:
+        lock.release()

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import importlib
+import os
 from collections.abc import Iterable, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 if TYPE_CHECKING:
@@ -23,6 +26,18 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     options = sorted(known)
     nearest = difflib.get_close_matches(word, options, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(options)}."
+
+
+def from_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import a module that the core install leaves out."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(f"{purpose} needs {module}. In lmjax's folder, run: pip install '.[{extra}]'") from error
+
+
+def cpu_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Scorer(Protocol):

@@ -8,6 +8,7 @@ from hypothesis import settings
 import lmjax
 from lmjax.text.demo import demo_text
 from tests.helpers import TINY
+from tests.web import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -40,6 +41,13 @@ def text_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("text") / "reference.txt"
     path.write_text(demo_text()[:30_000], encoding="utf-8")
     return path
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Serves `tmp_path` on loopback."""
+    with serving(tmp_path) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")

@@ -26,9 +26,10 @@ Plugins = Annotated[
 ]
 Json = Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Print JSON.")]
 Encoding = Annotated[str, option("Text encoding of the files.")]
-TextField = Annotated[str, option("The field of a JSONL record that holds its text.")]
-Data = Annotated[tuple[str, ...], option("Files, folders, globs or URLs.", "PATH ...")]
-LIST_FLAGS = ("--data", "--valid", "--plugin", "--prompt")
+TextField = Annotated[str, option("The field or column that holds a record's text.")]
+Strict = Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Stop at a damaged record instead of reporting it.")]
+Data = Annotated[tuple[str, ...], option("Files, folders, globs, URLs or hf:NAME[:CONFIG[:SPLIT]].", "PATH ...")]
+LIST_FLAGS = ("--data", "--valid", "--plugin", "--prompt", "--mix", "--exclude")
 
 # All of C0 and C1 but tab and newline: a model can emit any byte, and these would drive the terminal.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")

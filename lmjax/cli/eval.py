@@ -10,6 +10,7 @@ from lmjax.cli.common import (
     Json,
     ModelName,
     Plugins,
+    Strict,
     TextField,
     option,
     parse,
@@ -28,13 +29,14 @@ def command(
     precision: Precision = "float32",
     encoding: Encoding = "utf-8",
     text_field: TextField = "text",
+    strict: Strict = False,
     plugin: Plugins = (),
     parallel: Parallel = EVERY_DEVICE,
     json: Json = False,
 ) -> None:
     """Perplexity of a model on a text, by a sliding window that scores every token once."""
     loaded = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel))
-    result = loaded.eval(data, stride=stride, holdout=holdout, encoding=encoding, text_field=text_field)
+    result = loaded.eval(data, stride=stride, holdout=holdout, encoding=encoding, text_field=text_field, strict=strict)
     if result.oov:
         note = "%d unknown words were scored as <unk>, not spelled out: compare only with models of this vocabulary."
         logging.getLogger(__name__).warning(note, result.oov)

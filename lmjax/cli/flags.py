@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Annotated, Any, get_origin
+from typing import Annotated, Any
 
 from lmjax.cli.common import Json, option, parse
 from lmjax.config.presets import PRESETS
@@ -17,7 +17,7 @@ def _flag(key: str) -> Field:
     text = field.metadata["help"]
     if "Default:" not in text:
         text += f" Default: {'automatic' if field.default is None else str(field.default).lower()}."
-    described = option(text, "PATH ..." if get_origin(kind) is tuple else None)
+    described = option(text, {tuple[str, ...]: "PATH ...", tuple[float, ...]: "WEIGHT ..."}.get(kind))
     return field.name, Annotated[(str if kind == Part else kind) | None, described], None
 
 

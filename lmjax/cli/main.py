@@ -17,6 +17,7 @@ COMMANDS = {
     "score": "Log-probability of each line",
     "predict": "The likeliest next tokens",
     "generate": "Continue a prompt, by sampling or beam search",
+    "prepare": "Clean, deduplicate and tokenize a corpus into shards",
     "tokenizer": "Train a tokenizer, or encode and decode with one",
     "plan": "Size, memory, mesh and time of a run on given hardware",
     "launch": "Start a command on local processes, Slurm or a TPU slice",

@@ -5,7 +5,7 @@ from typing import Annotated
 import tyro
 
 import lmjax
-from lmjax.cli.common import Encoding, Json, ModelName, Plugins, TextField, option, parse, print_json, visible
+from lmjax.cli.common import Encoding, Json, ModelName, Plugins, Strict, TextField, option, parse, print_json, visible
 from lmjax.cli.flags import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Precision
 
@@ -20,6 +20,7 @@ def command(
     precision: Precision = "float32",
     encoding: Encoding = "utf-8",
     text_field: TextField = "text",
+    strict: Strict = False,
     plugin: Plugins = (),
     parallel: Parallel = EVERY_DEVICE,
     json: Json = False,
@@ -27,10 +28,12 @@ def command(
     """Print each line's log-probability in nats, its number of tokens, and the line."""
     from lmjax.parallel import hosts
     from lmjax.text.reading import read_lines
+    from lmjax.text.records import Reading
 
+    how = Reading(encoding, text_field, strict)
     loaded = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel))
     with hosts.together():
-        lines = read_lines(file, encoding, text_field) if hosts.is_lead() else []  # only it has standard input
+        lines = read_lines(file, how) if hosts.is_lead() else []  # only it has standard input
     lines = hosts.gathered(lines)[0]
     for first in range(0, len(lines), LINES_AT_ONCE):
         for score in loaded.score(lines[first : first + LINES_AT_ONCE], end=end, per_token=per_token):

@@ -11,6 +11,7 @@ from lmjax.cli.common import (
     Data,
     Encoding,
     Json,
+    Strict,
     TextField,
     argument_text,
     choose_action,
@@ -32,6 +33,7 @@ def train(
     vocab_size: Annotated[int | None, option("Most tokens in the vocabulary. Default: by kind.")] = None,
     encoding: Encoding = "utf-8",
     text_field: TextField = "text",
+    strict: Strict = False,
     json: Json = False,
 ) -> None:
     """Train a tokenizer, for lmjax train --tokenizer FILE."""
@@ -39,7 +41,9 @@ def train(
         raise UserError(f"--out {out} already exists. Remove it, or choose a new name.")
     if not Path(out).parent.is_dir():
         raise UserError(f"--out {out} is in a folder that does not exist. Make the folder first.")
-    trained = lmjax.train_tokenizer(data, tokenizer, vocab_size, encoding=encoding, text_field=text_field)
+    trained = lmjax.train_tokenizer(
+        data, tokenizer, vocab_size, encoding=encoding, text_field=text_field, strict=strict
+    )
     trained.save(out)
     (print_json if json else print_fields)({"file": out, "kind": trained.kind, "vocab_size": trained.vocab_size})
 
@@ -50,7 +54,7 @@ def encode(
     json: Json = False,
 ) -> None:
     """Show a text's ids and tokens."""
-    from lmjax.text.reading import normalize
+    from lmjax.text.formats import normalize
 
     loaded = lmjax.load_tokenizer(tokenizer)
     ids = loaded.encode(normalize(argument_text(text))).tolist()

@@ -11,6 +11,7 @@ from lmjax.interface import UserError
 Part: TypeAlias = str | Callable[..., Any]  # a built-in name, "package.module:Name", or the class or function
 Precision: TypeAlias = Literal["float32", "bfloat16"]
 Holdout: TypeAlias = Literal["spread", "tail"]
+Shuffle: TypeAlias = Literal["rows", "blocks"]
 
 
 def setting(default: Any, help: str, *, low: float = 0, high: float = math.inf, may_change: bool = False) -> Any:
@@ -106,11 +107,15 @@ class ParallelConfig:
 @dataclass(frozen=True)
 class TrainConfig:
     # The data is compared by content when resuming, so how it is named may change.
-    data: tuple[str, ...] = setting((), "Files, folders, globs or URLs. Default: the demo text.", may_change=True)
+    data: tuple[str, ...] = setting((), "Files, folders, globs, URLs or hf:NAME. Default: a demo.", may_change=True)
     valid: tuple[str, ...] = setting((), "Validation text. Default: a tenth of the data.", may_change=True)
     holdout: Holdout = setting("spread", "Hold out evenly spaced parts, or the last tenth.", may_change=True)
     encoding: str = setting("utf-8", "Text encoding of the files.", may_change=True)
-    text_field: str = setting("text", "The field of a JSONL record that holds its text.", may_change=True)
+    text_field: str = setting("text", "The field or column that holds a record's text.", may_change=True)
+    strict: bool = setting(False, "Stop at a damaged record instead of reporting it.", may_change=True)
+    mix: tuple[float, ...] = setting((), "A weight for each --data path. Default: by size.", low=1e-9)
+    stream: bool | None = setting(None, "Read raw text as training goes. Default: for hf: and above 128 MiB.")
+    shuffle: Shuffle | None = setting(None, "How prepared shards are shuffled. Default: blocks if remote.")
     tokenizer: str = setting("char", "char, byte, word, bpe, unigram, or a tokenizer file. Default: by data size.")
     vocab_size: int | None = setting(None, "Most tokens in the vocabulary. Default: by tokenizer.", low=3)
     init: str | None = setting(None, "Start from this run's weights, model and tokenizer.")

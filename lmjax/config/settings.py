@@ -39,13 +39,15 @@ def as_paths(value: Any) -> tuple[str, ...]:
     return tuple(os.fspath(path) for path in ([value] if isinstance(value, str | os.PathLike) else value))
 
 
-def checked(key: str, value: Any) -> Any:
+def checked(key: str, value: Any, kind: Any = None) -> Any:
     """The value in its setting's type."""
     if key in GROUPS:
         raise UserError(f"{key} is a group of settings: give a dictionary or a table, or name a --preset.")
     if key not in FIELDS:
         raise UserError(f"Unknown setting {key}. {suggestion(key, FIELDS)}")
-    kind = value_type(key)
+    kind = kind or value_type(key)
+    if kind == tuple[float, ...]:
+        return tuple(checked(key, each, float) for each in (value if isinstance(value, list | tuple) else [value]))
     if get_origin(kind) is Literal:
         if value in get_args(kind):
             return value

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import abc
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmjax.data.boundaries import Boundaries
+from lmjax.data.order import Numbers, Order
 from lmjax.interface import Tokens
 
 
@@ -23,20 +24,49 @@ class Batch(NamedTuple):
     rows: Any  # [rows], each row's index in the whole batch, however that is split up
 
 
-def _rows_per_epoch(tokens: int, context: int) -> int:
-    return -(-tokens // context) + 1
+class Rows(NamedTuple):
+    inputs: Tokens
+    targets: Tokens
+    is_first: NDArray[np.bool_]  # of its document
 
 
-@functools.lru_cache(maxsize=8)
-def _epoch_starts(tokens: int, context: int, seed: int, epoch: int) -> NDArray[np.int64]:
-    """Rows that tile the stream from a random offset, shuffled. The two at the ends overlap their neighbours."""
-    random = np.random.default_rng([seed, epoch])
-    starts = context * random.permutation(_rows_per_epoch(tokens, context)) - random.integers(context)
-    return starts.clip(0, tokens - context)
+class Stream(abc.ABC):
+    """Documents end to end, read in numbered rows that know where each document begins."""
+
+    is_packed = True  # whether a row can hold two documents
+    is_indexed = True  # if not, each host has a stream of its own, and the run saves their cursors
+
+    @abc.abstractmethod
+    def __len__(self) -> int:
+        """Tokens in an epoch."""
+
+    @abc.abstractmethod
+    def rows(self, seed: int, numbers: Numbers, context: int) -> Rows:
+        """`numbers` rise, and go on from one epoch into the next."""
+
+    def batch(self, seed: int, step: int, size: int, context: int, rows: Tokens | None = None) -> Batch:
+        """A batch of `size` rows, or only `rows` of it, which are in rising order."""
+        rows = np.arange(size, dtype=np.int32) if rows is None else rows
+        numbers = step * size + rows.astype(np.int64) if self.is_indexed else step * len(rows) + np.arange(len(rows))
+        inputs, targets, is_first = self.rows(seed, numbers, context)
+        segments = np.cumsum(is_first, axis=1, dtype=np.int32) if self.is_packed else None
+        return Batch(inputs, targets, np.ones(inputs.shape, np.float32), segments, rows)
+
+    def assign(self, reader: int, readers: int) -> None:  # noqa: B027 (nothing to do where there is an index)
+        """Say which of the hosts that read different rows this one is."""
+
+    def cursor(self, number: int) -> Any:  # noqa: B027
+        """As JSON, what `seek` needs to reach the row `number` without reading all before it."""
+
+    def seek(self, cursor: Any) -> None:  # noqa: B027
+        pass
+
+    def close(self) -> None:  # noqa: B027
+        """Stop reading ahead."""
 
 
-class TokenStream:
-    """Documents end to end, read in rows that know where each document begins."""
+class TokenStream(Stream):
+    """Tokens in memory."""
 
     def __init__(self, documents: Sequence[Tokens], boundaries: Boundaries, unknown_id: int | None = None) -> None:
         stop = boundaries.stop
@@ -44,7 +74,7 @@ class TokenStream:
         self.tokens = np.concatenate(closed)
         self._is_first = np.zeros(len(self.tokens), bool)
         self._is_first[np.cumsum([0] + [len(document) for document in closed[:-1]])] = True
-        self._packed = len(documents) > 1
+        self.is_packed = len(documents) > 1
         self._start_id = boundaries.start
         # A model that never saw <unk> would give new words next to no probability. Words seen once are the best guide
         # to where those appear, so every other epoch reads each as <unk>.
@@ -55,25 +85,14 @@ class TokenStream:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def batch(self, seed: int, step: int, size: int, context: int, rows: Tokens | None = None) -> Batch:
-        """A batch of `size` rows, or only `rows` of it, which are in rising order."""
-        rows = np.arange(size, dtype=np.int32) if rows is None else rows
-        epochs, places = np.divmod(step * size + rows.astype(np.int64), _rows_per_epoch(len(self), context))
-        starts = np.concatenate(
-            [_epoch_starts(len(self), context, seed, int(each))[places[epochs == each]] for each in np.unique(epochs)]
-        )
-        index = starts[:, None] + np.arange(context)
+    def rows(self, seed: int, numbers: Numbers, context: int) -> Rows:
+        order = Order(len(self), context, seed, numbers)
+        index = order.starts(order.shuffled())[:, None] + np.arange(context)
         is_first = self._is_first[index]
 
-        def read(index: NDArray[np.int64]) -> Tokens:
+        def read(index: Numbers) -> Tokens:
             if self._alternate is self.tokens:
                 return self.tokens[index]
-            return np.where((index + epochs[:, None]) % 2, self._alternate[index], self.tokens[index])
+            return np.where((index + order.epochs[:, None]) % 2, self._alternate[index], self.tokens[index])
 
-        return Batch(
-            inputs=np.where(is_first, np.int32(self._start_id), read(index - 1)),
-            targets=read(index),
-            weights=np.ones(index.shape, np.float32),
-            segments=np.cumsum(is_first, axis=1, dtype=np.int32) if self._packed else None,
-            rows=rows,
-        )
+        return Rows(np.where(is_first, np.int32(self._start_id), read(index - 1)), read(index), is_first)

@@ -10,11 +10,14 @@ from lmjax.text.tokenizers import Tokenizer
 TextKind: TypeAlias = Literal["running", "documents", "sentences"]
 
 
-def text_kind(documents: Sequence[str]) -> TextKind:
+def record_kind(documents: int, newlines: int) -> TextKind:
+    return "sentences" if newlines <= documents else "documents"
+
+
+def text_kind(documents: Sequence[str], may_run: bool = True) -> TextKind:
     """Running text is a few long documents: too few edges for a model to learn a document token."""
-    if sum(text.count("\n") for text in documents) <= len(documents):
-        return "sentences"
-    return "running" if len(documents) < MANY_DOCUMENTS else "documents"
+    kind = record_kind(len(documents), sum(text.count("\n") for text in documents))
+    return "running" if may_run and kind == "documents" and len(documents) < MANY_DOCUMENTS else kind
 
 
 @dataclass(frozen=True)

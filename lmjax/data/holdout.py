@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from lmjax.config.schema import Holdout
 
@@ -55,3 +56,22 @@ def split(documents: Sequence[str], holdout: Holdout) -> tuple[list[str], list[s
     count = max(1, round(len(distinct) * held_out / total))
     chosen = dict.fromkeys(distinct[(2 * each + 1) * len(distinct) // (2 * count)] for each in range(count))
     return [document for document in documents if document not in chosen], list(chosen)
+
+
+def document_hash(text: str) -> int:
+    return xxh3_64_intdigest(text.encode())
+
+
+def hash_limit(characters: int, lowest: int, highest: int, share: float | None = None) -> int:
+    """Documents whose hash is below this are held out: by content, so a copy of one is never trained on.
+
+    Unless `share` is 0, each side gets a document if there are two that differ.
+    """
+    share = min(SHARE, MAX_HELD_OUT / characters) if share is None else share
+    return min(max(int(share * 2**64), lowest + 1), highest) if share else 0
+
+
+def split_by_hash(documents: Sequence[str]) -> tuple[list[str], list[str]]:
+    hashes = {document: document_hash(document) for document in documents}
+    limit = hash_limit(sum(map(len, documents)), min(hashes.values()), max(hashes.values()))
+    return [each for each in documents if hashes[each] >= limit], [each for each in hashes if hashes[each] < limit]

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 
 from lmjax.config.schema import Precision
+from lmjax.interface import cpu_cores
 from lmjax.parallel.chips import GPU_MEMORY_SHARE, Hardware, peak_flops
 
 CPU_COMPILER_OPTIONS = {
@@ -49,10 +50,6 @@ def is_recent_nvidia() -> bool:
 
 def training_precision() -> Precision:
     return "bfloat16" if has_native_bfloat16() else "float32"
-
-
-def cpu_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def describe_hardware() -> str:

@@ -56,13 +56,24 @@ class Spread:
         parts = self.sharding(PartitionSpec(RULES["batch"])).addressable_devices_indices_map((rows,))
         return np.unique([np.arange(rows, dtype=np.int32)[index] for index in parts.values()])
 
+    def reader(self, rows: int) -> tuple[int, int]:
+        """This host's place among the hosts that read different rows, and their number."""
+        firsts: dict[int, int] = {}
+        parts: Any = self.sharding(PartitionSpec(RULES["batch"])).devices_indices_map((rows,))
+        for device, (part,) in parts.items():
+            firsts[device.process_index] = min(part.start or 0, firsts.get(device.process_index, rows))
+        distinct = sorted(set(firsts.values()))
+        return distinct.index(firsts[jax.process_index()]), len(distinct)
+
     def feed(self, local: Any, axis: int = 0) -> Any:
-        """This host's rows, along `axis`, as the input of a program from `pmap` or of a jitted one."""
+        """This host's rows, along `axis`, put on the devices for a program from `pmap` or a jitted one."""
         if self.uses_pmap:
-            devices = len(self.mesh.local_devices)
-            return jax.tree.map(lambda x: x.reshape(*x.shape[:axis], devices, -1, *x.shape[axis + 1 :]), local)
+            devices = self.mesh.local_devices
+            split = jax.tree.map(lambda x: x.reshape(*x.shape[:axis], len(devices), -1, *x.shape[axis + 1 :]), local)
+            spec = PartitionSpec(*[None] * axis, PMAP_AXIS)
+            return jax.device_put(split, NamedSharding(Mesh(np.array(devices), (PMAP_AXIS,)), spec))
         if self.mesh.size == 1:
-            return local
+            return jax.device_put(local, self.sharding())
         return jax.make_array_from_process_local_data(
             self.sharding(PartitionSpec(*[None] * axis, RULES["batch"])), local
         )

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ class Checkpoint:
     path: Path
     step: int
     valid_loss: float | None  # None when saved between evaluations
+    cursors: list[Any] | None = field(compare=False)  # of a raw stream, one for each host that reads it
 
     @property
     def run(self) -> Path:
@@ -64,7 +65,7 @@ def list_checkpoints(run: Path) -> list[Checkpoint]:
     for folder in _entries(run / FOLDER_NAME):
         if folder.name.isdecimal() and _is_whole(folder):
             with read_record(folder / "record" / "metadata", "checkpoint", FORMAT_VERSION) as record:
-                found.append(Checkpoint(folder, int(folder.name), record["valid_loss"]))
+                found.append(Checkpoint(folder, int(folder.name), record["valid_loss"], record["cursors"]))
     return sorted(found, key=lambda checkpoint: checkpoint.step)
 
 
@@ -105,10 +106,10 @@ class CheckpointWriter:
         with self._reporting():
             self._manager = ocp.CheckpointManager(self._folder)
 
-    def save(self, step: int, weights: Any, training: Any, valid_loss: float | None) -> None:
+    def save(self, step: int, weights: Any, training: Any, valid_loss: float | None, cursors: Any) -> None:
         """Returns once the arrays are copied off the devices."""
         self.finish()
-        record = {"format": "lmjax checkpoint", "version": FORMAT_VERSION, "valid_loss": valid_loss}
+        record = {"format": "lmjax checkpoint", "version": FORMAT_VERSION, "valid_loss": valid_loss, "cursors": cursors}
         items = ocp.args.Composite(
             weights=ocp.args.StandardSave(weights),
             training=ocp.args.StandardSave(training),

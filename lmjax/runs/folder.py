@@ -4,8 +4,7 @@ import dataclasses
 import hashlib
 import platform
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -15,13 +14,12 @@ from lmjax.config.plugins import with_names
 from lmjax.config.schema import TrainConfig
 from lmjax.config.settings import FIELDS, Settings, flag, flatten, to_config
 from lmjax.data.boundaries import TextKind
-from lmjax.files import PARTIAL_SUFFIX, is_remote, read_record, write_record, writing
+from lmjax.files import LOCK_NAME, PARTIAL_SUFFIX, read_record, write_record, writing
 from lmjax.interface import UserError
 from lmjax.text.sources import public_name
 
 FORMAT_VERSION = 1
 RECORD_NAME = "run.json"
-LOCK_NAME = ".lock"
 
 
 @dataclass(frozen=True)
@@ -108,24 +106,3 @@ def holds_run(path: Path) -> bool:
         if path.exists() and (not path.is_dir() or any(entry.name not in leftovers for entry in path.iterdir())):
             raise UserError(f"--out {path} exists and is not a run folder. Choose a new or empty folder.")
     return False
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """One trainer a folder. The system frees the lock when its process ends, however that happens."""
-    if is_remote(path):
-        yield  # object stores have no such lock
-        return
-    import filelock
-
-    lock = filelock.FileLock(path / LOCK_NAME, blocking=False)
-    with writing(path):
-        path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except filelock.Timeout as error:
-            raise UserError(f"Another process is training in {path}. Wait for it, or choose a new --out.") from error
-    try:
-        yield
-    finally:
-        lock.release()

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.files import writing
-from lmjax.interface import UserError
+from lmjax.interface import UserError, from_extra
 from lmjax.study.launching import in_this_python, place_in_job, require_program
 
 REQUEUE_SECONDS = 10  # of the time to save, left for submitit
@@ -23,11 +23,7 @@ STOPPED = (128 + signal.SIGTERM, -signal.SIGTERM)
 
 
 def _submitit() -> Any:
-    try:
-        import submitit
-    except ImportError as error:
-        raise UserError("Slurm needs submitit. In lmjax's folder, run: pip install '.[cluster]'") from error
-    return submitit
+    return from_extra("submitit", "cluster", "Slurm")
 
 
 @dataclass

@@ -3,9 +3,8 @@
 import os
 from collections.abc import Sequence
 
-from lmjax.files import as_path, read_record
+from lmjax.files import Readable, as_path, read_record
 from lmjax.interface import UserError, suggestion
-from lmjax.text.reading import Paths, read_documents
 from lmjax.text.subwords import BpeTokenizer, UnigramTokenizer
 from lmjax.text.tokenizers import FORMAT_VERSION, ByteTokenizer, CharTokenizer, Tokenizer, WordTokenizer
 
@@ -16,14 +15,19 @@ FILE_NAME = "tokenizer.json"
 
 
 def load_tokenizer(path: str | os.PathLike[str]) -> Tokenizer:
-    """Open a tokenizer file, or the one in a run folder."""
-    file = as_path(path) / FILE_NAME if as_path(path).is_dir() else as_path(path)
+    """Open a tokenizer file, or the one in a run or a prepared folder."""
+    return parse_tokenizer(as_path(path) / FILE_NAME if as_path(path).is_dir() else as_path(path))
+
+
+def parse_tokenizer(file: Readable) -> Tokenizer:
     with read_record(file, "tokenizer", FORMAT_VERSION) as record:
         return KINDS[record["kind"]](**record["fields"])
 
 
 def make_tokenizer(name: str, documents: Sequence[str], vocab_size: int | None) -> Tokenizer:
     """Train the kind named on `documents`, or open the file named."""
+    if vocab_size is not None and vocab_size < 3:
+        raise UserError(f"--vocab-size must be at least 3, not {vocab_size}.")
     if name in KINDS:
         return KINDS[name].train(documents, vocab_size)
     if not as_path(name).exists():
@@ -32,17 +36,3 @@ def make_tokenizer(name: str, documents: Sequence[str], vocab_size: int | None) 
     if vocab_size is not None and vocab_size < loaded.vocab_size:
         raise UserError(f"--tokenizer {name} has {loaded.vocab_size} tokens, more than --vocab-size {vocab_size}.")
     return loaded
-
-
-def train_tokenizer(
-    data: Paths,
-    tokenizer: str = "bpe",
-    vocab_size: int | None = None,
-    *,
-    encoding: str = "utf-8",
-    text_field: str = "text",
-) -> Tokenizer:
-    """Train a tokenizer of the kind named on all of `data`. Its `save` method writes it to a file."""
-    if vocab_size is not None and vocab_size < 3:
-        raise UserError(f"--vocab-size must be at least 3, not {vocab_size}.")
-    return make_tokenizer(tokenizer, read_documents(data, encoding, text_field), vocab_size)

@@ -1,6 +1,9 @@
 """The tokenizer interface, and the byte, character and word tokenizers."""
 
 import abc
+import functools
+import hashlib
+import json
 import os
 import sys
 from collections import Counter
@@ -41,6 +44,10 @@ class Tokenizer(abc.ABC):
     @property
     def vocab_size(self) -> int:
         return len(self.pieces)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps([self.kind, self.fields()]).encode()).hexdigest()
 
     def encode_each(self, texts: Sequence[str]) -> list[Tokens]:
         return [self.encode(text) for text in texts]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmjax.config.schema import TrainConfig
-from lmjax.data.batches import Batch, TokenStream
+from lmjax.data.batches import Batch, Stream
 from lmjax.parallel import hosts
 from lmjax.parallel.devices import compiled
 from lmjax.parallel.spread import PMAP_AXIS, Spread
@@ -49,12 +49,14 @@ def programs(trainer: Trainer, spread: Spread) -> Programs:
     return Programs(compiled(trainer.init, out_shardings=shardings).jitted, steps)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Driver:
     """Its states are in the form that the step takes: see `Spread.for_programs`."""
 
     config: TrainConfig
-    stream: TokenStream
+    stream: Stream
+    _batches: dict[int, Batch] = field(default_factory=dict)  # by step
+    _ready: tuple[int, Any] = (-1, None)  # a step, and the input of the call that starts there
 
     @functools.cached_property
     def spread(self) -> Spread:
@@ -65,7 +67,7 @@ class Driver:
         return trainer_for(self.config, self.spread)
 
     @functools.cached_property
-    def _rows(self) -> NDArray[np.int32]:
+    def rows(self) -> NDArray[np.int32]:
         return self.spread.local_rows(self.config.batch)
 
     def first_state(self, params: Any = None) -> State:
@@ -74,7 +76,7 @@ class Driver:
     def batch(self, step: int) -> Batch:
         """This host's rows."""
         config = self.config
-        plain = self.stream.batch(config.seed, step, config.batch, config.model.context, self._rows)
+        plain = self.stream.batch(config.seed, step, config.batch, config.model.context, self.rows)
         # The last number keeps these draws apart from those that shuffle an epoch.
         return self.trainer.objective.examples(plain, lambda row: np.random.default_rng([config.seed, step, row, 1]))
 
@@ -82,13 +84,20 @@ class Driver:
         most = min(MAX_STEPS_A_CALL, MAX_TOKENS_A_CALL // self.config.tokens_per_step)
         return max(1, min(most, int(SECONDS_A_CALL / seconds_a_step)))
 
+    def _inputs(self, first: int) -> Any:
+        """As many batches as any call takes, so that its shape is fixed, on their way to the devices."""
+        if self._ready[0] != first:
+            steps = range(first, first + self.steps_a_call(1e-9))
+            self._batches = {step: self._batches.get(step) or self.batch(step) for step in steps}
+            stacked = jax.tree.map(lambda *parts: np.stack(parts), *self._batches.values())
+            self._ready = first, self.spread.feed(stacked, 1)
+        return self._ready[1]
+
     def advance(self, state: State, count: int) -> tuple[State, NDArray[np.float32]]:
         """Take `count` steps, at most `steps_a_call`. The result does not depend on how steps are grouped."""
         first = int(state.step)
-        batches = [self.batch(step) for step in range(first, first + max(1, count))]
-        batches += batches[-1:] * (self.steps_a_call(1e-9) - len(batches))  # unused slots keep the shape fixed
-        stacked = jax.tree.map(lambda *parts: np.stack(parts), *batches)
-        state, losses = programs(self.trainer, self.spread).steps(state, self.spread.feed(stacked, 1), np.int32(count))
+        state, losses = programs(self.trainer, self.spread).steps(state, self._inputs(first), np.int32(count))
+        self._inputs(first + count)  # while the devices work
         return state, np.asarray(losses)[:count]
 
     def steps_in(self, seconds: float) -> int:

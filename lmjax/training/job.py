@@ -1,19 +1,21 @@
-"""A run with its data in memory: how its state is saved, restored and validated."""
+"""A run with its data: how its state is saved, restored and validated."""
 
 import dataclasses
 import functools
 from dataclasses import dataclass
 
 from lmjax.config.schema import TrainConfig
-from lmjax.data.batches import TokenStream
+from lmjax.data.batches import Stream
 from lmjax.data.boundaries import Boundaries
 from lmjax.evaluation.perplexity import total_nll
-from lmjax.interface import Tokens
+from lmjax.interface import UserError
 from lmjax.models.footprint import flops_per_token
+from lmjax.parallel import hosts
 from lmjax.parallel.chips import Hardware
 from lmjax.runs.checkpoints import Checkpoint, CheckpointWriter
 from lmjax.runs.folder import Run
 from lmjax.text.tokenizers import Tokenizer
+from lmjax.training.corpora import HeldOut
 from lmjax.training.driver import Driver, state_layout
 from lmjax.training.planning import Memory
 from lmjax.training.scoring import gpt_scorer
@@ -26,15 +28,17 @@ class Job:
     config: TrainConfig
     tokenizer: Tokenizer
     boundaries: Boundaries
-    stream: TokenStream
-    valid: list[Tokens]
+    stream: Stream
+    valid: list[HeldOut]
     parent: Checkpoint | None  # from --init
     hardware: Hardware
     memory: Memory
 
     @functools.cached_property
     def driver(self) -> Driver:
-        return Driver(self.config, self.stream)
+        driver = Driver(self.config, self.stream)
+        self.stream.assign(*driver.spread.reader(self.config.batch))
+        return driver
 
     @property
     def _layout(self) -> State:
@@ -49,20 +53,38 @@ class Job:
 
     def save(self, writer: CheckpointWriter, state: State, valid_loss: float | None) -> None:
         whole = self.driver.spread.from_programs(state)
-        writer.save(int(state.step), whole.weights, _without_weights(whole)._asdict(), valid_loss)
+        cursors = None
+        if not self.stream.is_indexed:
+            reader, readers = self.driver.spread.reader(self.config.batch)
+            by_reader = dict(hosts.gathered((reader, self.stream.cursor(int(state.step) * len(self.driver.rows)))))
+            cursors = [by_reader[each] for each in range(readers)]
+        writer.save(int(state.step), whole.weights, _without_weights(whole)._asdict(), valid_loss, cursors)
 
     def restore(self, checkpoint: Checkpoint) -> State:
+        if checkpoint.cursors:
+            reader, readers = self.driver.spread.reader(self.config.batch)
+            if readers != len(checkpoint.cursors):
+                raise UserError(
+                    f"{self.run.path} streams raw text to {len(checkpoint.cursors)} host(s), and cannot resume on "
+                    f"{readers}. Use as many as before, or start a new run with --init."
+                )
+            self.stream.seek(checkpoint.cursors[reader])
         layout = self._layout
         weights = checkpoint.restore("weights", layout.weights)
         state = State(**checkpoint.restore("training", _without_weights(layout)._asdict()))
         state = state._replace(params=weights) if layout.average is None else state._replace(average=weights)
         return self.driver.spread.for_programs(state)
 
-    def valid_loss(self, state: State) -> float:
-        """Exactly what `lmjax eval` gives."""
+    def valid_losses(self, state: State) -> dict[str, float]:
+        """Each corpus's is exactly what `lmjax eval` gives, and `valid_loss` is their weighted mean."""
         model, spread = dataclasses.replace(self.config.model, precision="float32", remat=False), self.driver.spread
         scorer = gpt_scorer(model, spread.from_programs(state.weights), self.boundaries.start, spread)
-        return total_nll(scorer, self.valid) / sum(map(len, self.valid))
+        losses = [total_nll(scorer, each.documents) / each.tokens for each in self.valid]
+        if len(losses) == 1:
+            return {"valid_loss": losses[0]}
+        pairs = list(zip(self.valid, losses, strict=True))
+        mean = sum(each.share * loss for each, loss in pairs)
+        return {"valid_loss": mean} | {f"valid_loss/{each.name}": loss for each, loss in pairs}
 
     def speed(self, tokens_per_second: float) -> dict[str, float]:
         """The speed fields of a row of metrics. MFU is left out where the hardware's peak is not known."""

@@ -10,10 +10,11 @@ from contextlib import ExitStack, closing, contextmanager
 import jax
 import jax.numpy as jnp
 
+from lmjax.files import locked
 from lmjax.interface import UserError
 from lmjax.parallel import hosts
 from lmjax.runs.checkpoints import CheckpointWriter, list_checkpoints
-from lmjax.runs.folder import Run, holds_run, locked
+from lmjax.runs.folder import Run, holds_run
 from lmjax.runs.metrics import EVENTS_NAME, MetricsLog, Row, read_metrics
 from lmjax.runs.plots import FILE_NAME as PLOT_NAME
 from lmjax.runs.plots import plot_loss
@@ -41,6 +42,7 @@ def run_job(job: Job, reporter: Reporter) -> None:
             job.tokenizer.save(path / TOKENIZER_NAME)
 
     with ExitStack() as held:
+        held.callback(job.stream.close)
         hosts.on_lead(claim)
         checkpoints = list_checkpoints(path)
         if checkpoints and checkpoints[-1].step >= job.config.steps:
@@ -101,14 +103,14 @@ class _Loop:
             seconds_a_step = taken / count
             speed = job.speed(config.tokens_per_step / seconds_a_step)
             rows = [self._next_row(loss, seconds_a_step) | speed for loss in losses.tolist()]
-            valid_loss = None
-            if self.step == next_evaluation:
-                valid_loss = rows[-1]["valid_loss"] = job.valid_loss(state)
+            valid = job.valid_losses(state) if self.step == next_evaluation else {}
+            rows[-1] |= valid
+            valid_loss = valid.get("valid_loss")
             if stop or valid_loss is not None or unsaved > SAVE_SECONDS:
                 self._save(state, rows, valid_loss)
             elif self.log:
                 self.log.append(rows)
-            note = "" if valid_loss is None else f"valid loss {valid_loss:.4f}"
+            note = "  ".join(f"{name.partition('/')[2] or 'valid loss'} {loss:.4f}" for name, loss in valid.items())
             left = (config.steps - self.step) * seconds_a_step
             self.reporter.advance(self.step, config.steps, float(losses.mean()), speed, left, note)
         self._plot()

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple, Self
 
 from lmjax.config.settings import Settings
+from lmjax.interface import cpu_cores
 from lmjax.parallel import devices
 from lmjax.parallel.chips import Hardware
 
@@ -26,7 +27,7 @@ class Machine(NamedTuple):
         if hardware.platform == "cpu":
             per_core = 150e9 if devices.has_native_bfloat16() else 60e9
             # Small models stop gaining from more cores, and gain nothing from simulated devices.
-            return cls(per_core * min(devices.cpu_cores(), 8), 180, 4096, hardware.devices)
+            return cls(per_core * min(cpu_cores(), 8), 180, 4096, hardware.devices)
         return cls(
             (hardware.peak_flops or 30e12) / 10 * hardware.devices, 600, 16_384 * hardware.devices, hardware.devices
         )
@@ -62,7 +63,7 @@ def _budget(asked: Settings, machine: Machine) -> float:
     return machine.flops * (60 * asked["minutes"] if "minutes" in asked else machine.default_seconds)
 
 
-def choose_tokenizer(asked: Settings, characters: int, machine: Machine) -> Settings:
+def choose_tokenizer(asked: Settings, characters: float, machine: Machine) -> Settings:
     """Characters do best when there is time to read them several times; subwords cover more text in less."""
     flops = _budget(asked, machine)
     if "tokenizer" in asked:
@@ -81,8 +82,11 @@ def _largest_trainable(tokens: int, vocab_size: int, flops: float) -> Size:
     return max(filter(is_fed, SIZES), key=Size.body, default=SIZES[0])
 
 
-def choose(asked: Settings, tokens: int, vocab_size: int, machine: Machine) -> Settings:
-    """Every automatic choice, each made in the light of what was asked for and of the choices before it."""
+def choose(asked: Settings, tokens: int, vocab_size: int, machine: Machine, shortest: int | None = None) -> Settings:
+    """Every automatic choice, each made in the light of what was asked for and of the choices before it.
+
+    `shortest` is the number of tokens in a mixture's smallest corpus.
+    """
     chosen = dict(asked)
     pick = chosen.setdefault
     flops = _budget(asked, machine)
@@ -90,7 +94,8 @@ def choose(asked: Settings, tokens: int, vocab_size: int, machine: Machine) -> S
     size = _largest_trainable(tokens, vocab_size, flops)
     heads = asked.get("model.heads") or asked.get("model.kv_heads") or 1
     width = pick("model.width", -(-size.width // (2 * heads)) * 2 * heads)
-    size = Size(pick("model.layers", size.layers), width, pick("model.context", min(size.context, max(8, tokens // 4))))
+    context = pick("model.context", min(size.context, max(8, (shortest or tokens) // 4)))
+    size = Size(pick("model.layers", size.layers), width, context)
     head_counts = [count for count in range(heads, width + 1, heads) if width % (2 * count) == 0]
     ideal = width / (64 if width > 64 and width % 64 == 0 else 32)  # CPU kernels are built for 64 columns
     pick("model.heads", min(head_counts, key=lambda count: abs(count - ideal), default=heads))

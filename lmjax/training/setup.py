@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -10,40 +9,28 @@ import jax
 from lmjax.config.plugins import Plugins, import_parts, supply_parts, with_names
 from lmjax.config.schema import ModelConfig, TrainConfig
 from lmjax.config.settings import Settings, flag, flatten
-from lmjax.data import holdout
-from lmjax.data.batches import TokenStream
-from lmjax.data.boundaries import Boundaries, TextKind, text_kind
+from lmjax.data.boundaries import Boundaries
 from lmjax.interface import UserError
 from lmjax.models.gpt import param_shapes
 from lmjax.parallel import devices, hosts
 from lmjax.runs.checkpoints import Checkpoint, choose_checkpoint, list_checkpoints, split_name
-from lmjax.runs.folder import Run, configure, fingerprint, holds_run, software_versions
-from lmjax.text.demo import demo_text
-from lmjax.text.reading import read_documents
-from lmjax.text.sources import public_name
+from lmjax.runs.folder import Run, configure, holds_run, software_versions
 from lmjax.text.tokenizer_files import FILE_NAME, load_tokenizer, make_tokenizer
 from lmjax.text.tokenizers import Tokenizer
 from lmjax.training import recipe
+from lmjax.training.corpora import TrainingText
 from lmjax.training.job import Job
 from lmjax.training.planning import memory_warning, place
 
-MIN_TRAINING_TOKENS = 64
-TEXT_SETTINGS = {"data", "valid", "holdout", "encoding", "text_field"}
-HOST_SETTINGS = TEXT_SETTINGS | {"parallel.host", "parallel.coordinator", "tokenizer", "init"}
+DATA_CHOICES = {"stream", "shuffle"}
+READING_SETTINGS = {"data", "valid", "holdout", "encoding", "text_field", "strict"}
+TEXT_SETTINGS = READING_SETTINGS | DATA_CHOICES | {"mix"}
+HOST_SETTINGS = READING_SETTINGS | {"parallel.host", "parallel.coordinator", "tokenizer", "init"}
 
 
 def _is_for_one_start(key: str) -> bool:
     """Settings that follow the hardware of the moment, and so are not frozen in the record."""
     return key in ("accumulate", "model.remat", "profile") or key.startswith("parallel.")
-
-
-def _read_text(asked: Settings) -> tuple[list[str], list[str], TextKind]:
-    config = TrainConfig(**{key: asked[key] for key in asked.keys() & TEXT_SETTINGS})
-    how = config.encoding, config.text_field
-    documents = read_documents(config.data, *how) if config.data else [demo_text()]
-    if config.valid:
-        return documents, read_documents(config.valid, *how), text_kind(documents)
-    return *holdout.split(documents, config.holdout), text_kind(documents)
 
 
 def _inherit(asked: Settings, plugins: Plugins) -> tuple[Settings, Checkpoint]:
@@ -71,7 +58,7 @@ def _require_agreement(job: Job) -> None:
     steps = [checkpoint.step for checkpoint in list_checkpoints(job.run.path)]
     facts = {flag(key): value for key, value in settings.items()} | {
         "the text": job.run.data["sha256"],
-        "the tokenizer": fingerprint([repr(job.tokenizer.pieces)]),
+        "the tokenizer": job.tokenizer.fingerprint,
         "the checkpoints in --out, which must be shared storage": steps,
     }
     everyone = hosts.gathered(facts)
@@ -79,19 +66,16 @@ def _require_agreement(job: Job) -> None:
         raise UserError(f"The hosts differ in {', '.join(differences)}. Give them all the same command and data.")
 
 
-def _too_short(paths: Sequence[str], detail: str) -> UserError:
-    return UserError(f"{', '.join(map(public_name, paths))} is too short to train on: {detail}. Give more text.")
-
-
 def _load_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
     hardware = devices.local_hardware()
     machine = recipe.Machine.of(hardware)
     existing = Run.open(out) if holds_run(out) else None
-    train, valid, kind = _read_text(asked)
-    if not train or not valid:
-        raise _too_short(asked.get("data", ()), "nothing is left to hold out")
-    digest = fingerprint(train, valid)
-    settings, parent = import_parts(asked, plugins), None
+    earlier = {key: existing.settings[key] for key in existing.settings.keys() & DATA_CHOICES} if existing else {}
+    text = TrainingText(
+        TrainConfig(**{key: (earlier | asked)[key] for key in (earlier | asked).keys() & TEXT_SETTINGS})
+    )
+    digest = text.digest
+    settings, parent = import_parts(asked, plugins) | text.choices, None
     if existing:
         existing.require_same(asked, digest)
         # Remembered, or the next start would fall back to the first --keep and delete checkpoints.
@@ -104,32 +88,30 @@ def _load_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
     if existing:
         frozen = {key: value for key, value in existing.settings.items() if key not in settings}
         settings |= supply_parts(frozen, plugins)
-    settings = recipe.choose_tokenizer(settings, sum(map(len, train)), machine)
 
     tokenizer: Tokenizer
     if has_started or parent:
         tokenizer = load_tokenizer((parent.run if parent else out) / FILE_NAME)
+        text.require_tokenizer(tokenizer, str(parent.run if parent else out))
+    elif text.prepared:
+        tokenizer = text.own_tokenizer(settings.get("tokenizer"), settings.get("vocab_size"))
+        settings = {"tokenizer": tokenizer.kind} | settings
     else:
-        tokenizer = make_tokenizer(settings["tokenizer"], train, settings.get("vocab_size"))
-    boundaries = Boundaries.of(tokenizer, kind)
-    stream, valid_tokens = (
-        TokenStream(tokenizer.encode_documents(train), boundaries, tokenizer.unknown_id),
-        tokenizer.encode_documents(valid),
-    )
-    needed = max(MIN_TRAINING_TOKENS, settings.get("model.context", 0))
-    if len(stream) < needed:
-        raise _too_short(asked.get("data", ()), f"it has {len(stream)} training tokens, and this model needs {needed}")
+        settings = recipe.choose_tokenizer(settings, text.characters, machine)
+        tokenizer = make_tokenizer(settings["tokenizer"], text.sample, settings.get("vocab_size"))
+    boundaries = Boundaries.of(tokenizer, text.kind)
+    stream, valid, shortest = text.tokenized(tokenizer, boundaries, settings.get("model.context", 0))
 
-    counts = {"train_tokens": len(stream), "valid_tokens": sum(map(len, valid_tokens))}
+    counts = {"train_tokens": len(stream), "valid_tokens": sum(each.tokens for each in valid)}
     if not existing:
-        settings = recipe.choose(settings, len(stream), tokenizer.vocab_size, machine)
+        settings = recipe.choose(settings, len(stream), tokenizer.vocab_size, machine, shortest)
     config = configure(settings, tokenizer.vocab_size, settings.get("precision") or devices.training_precision())
     if parent:
         _require_same_shapes(parent, config.model, plugins)
     config, memory = place(config, asked, hardware)
     environment = {"hardware": devices.describe_hardware(), "precision": config.model.precision, **software_versions()}
-    run = existing or Run(out, asked, {}, kind, {"sha256": digest, **counts}, environment)
-    return Job(run, config, tokenizer, boundaries, stream, valid_tokens, parent, hardware, memory)
+    run = existing or Run(out, asked, {}, text.kind, {"sha256": digest, **counts}, environment)
+    return Job(run, config, tokenizer, boundaries, stream, valid, parent, hardware, memory)
 
 
 def prepare_job(out: Path, asked: Settings, plugins: Plugins) -> Job:

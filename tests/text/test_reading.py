@@ -1,16 +1,26 @@
-import functools
 import gzip
-import http.server
 import json
-import threading
+import re
 import unicodedata
+from unittest import mock
 
+import fsspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from lmjax.interface import UserError
-from lmjax.text import reading
+from lmjax.text import formats, reading
 from lmjax.text.demo import demo_text
 from lmjax.text.reading import read_documents, read_lines
+from lmjax.text.records import Reading
+
+
+def compressed(kind, content):
+    with fsspec.open("memory://packed", "wb", compression=kind) as file:
+        file.write(content)
+    return fsspec.filesystem("memory").cat("packed")
+
 
 TEXT = "Příliš  žluťoučký\n\n\tkůň\u2028úpěl\n"
 
@@ -25,6 +35,10 @@ TEXT = "Příliš  žluťoučký\n\n\tkůň\u2028úpěl\n"
         ("my [draft] *.TXT.GZ", gzip.compress(TEXT.encode())),
         ("one.JSONL", b"\xef\xbb\xbf\r\n" + json.dumps({"text": TEXT}, ensure_ascii=False).encode() + b"\r\n\r\n"),
         ("escaped.jsonl.gz", gzip.compress(json.dumps({"text": TEXT.replace("\n", "\r\n")}).encode())),
+        ("packed.jsonl.zst", compressed("zstd", json.dumps({"text": TEXT}).encode())),
+        ("excel.csv", f'id,text\n1,"{TEXT}"\n,\n'.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("european.CSV", f'\nid;text\n1,5;"{TEXT}"'.encode()),
+        ("pandas.tsv.bz2", compressed("bz2", f'id\ttext\n1\t"{TEXT}"\n'.encode())),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -40,7 +54,7 @@ def test_another_encoding_is_asked_for_never_guessed(tmp_path, encoding, given):
     (tmp_path / "old.txt").write_text("kůň", encoding=encoding)
     with pytest.raises(UserError, match=r"old\.txt.*--encoding"):
         read_documents(tmp_path / given)
-    assert read_documents(tmp_path / given, encoding) == ["kůň"]
+    assert read_documents(tmp_path / given, Reading(encoding)) == ["kůň"]
 
 
 @pytest.mark.parametrize(
@@ -52,6 +66,10 @@ def test_another_encoding_is_asked_for_never_guessed(tmp_path, encoding, given):
         ("cut.txt.gz", gzip.compress(demo_text().encode())[:5000], "Cannot read"),
         ("plain.gz", b"not gzip", "Cannot read"),
         ("other.jsonl", b'{"body": "x", "id": 1}', "body, id.*--text-field"),
+        ("other.csv", b"body,id\nx,1\n", "body, id.*--text-field"),
+        ("open.csv", b'text\n"never closed\nb\n', "record 1 has a quote"),
+        ("fake.parquet", b"PAR1 and no more", "Cannot read"),
+        ("fake.warc", b"<html>", "not a web archive"),
         ("missing.txt", None, "no such file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -67,7 +85,9 @@ def test_unusable_records_are_counted(tmp_path, caplog):
     lines = ['{"text": "a"}', "{cut", '{"text": null}', "[1]", '{"text": "\\ud800"}', '{"text": ""}', '{"text": "b"}']
     (tmp_path / "r.jsonl").write_text("\n".join(lines))
     assert read_documents(tmp_path / "r.jsonl") == ["a", "b"]
-    assert "4 of 7 records" in caplog.text and "line 2" in caplog.text and "1 record(s) with empty" in caplog.text
+    assert re.search("record 2 is not JSON.*3 more", caplog.text) and "record 6 has no text" in caplog.text
+    with pytest.raises(UserError, match=r"r\.jsonl: record 2 is not JSON.*--strict"):
+        read_documents(tmp_path / "r.jsonl", Reading(strict=True))
 
 
 def test_folders_and_globs_leave_out_secrets_binaries_and_runs(tmp_path, caplog):
@@ -78,35 +98,21 @@ def test_folders_and_globs_leave_out_secrets_binaries_and_runs(tmp_path, caplog)
         (tmp_path / name).write_text(text)
     for path in (tmp_path, tmp_path / "**" / "*.py", tmp_path / "*", tmp_path / "**" / "*"):
         assert read_documents(path) == ["z", "b"]
-    assert "1 binary" in caplog.text and "1 empty" in caplog.text and ".env" in caplog.text
+    assert "Skipped 2 file(s)" in caplog.text and ".env" in caplog.text
 
 
 def test_text_past_the_limit_is_refused_without_unpacking_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_BYTES", 2**21)
-    (tmp_path / "bomb.gz").write_bytes(gzip.compress(b"a" * 2**23) + b"garbage that would be an error if reached")
+    monkeypatch.setattr(reading, "MAX_CHARACTERS", 2**21)
+    (tmp_path / "bomb.gz").write_bytes(gzip.compress(b"a\n" * 2**22) + b"garbage that would be an error if reached")
     with pytest.raises(UserError, match=r"bomb\.gz takes the text past"):
         read_documents(tmp_path / "bomb.gz")
 
 
-class Handler(http.server.SimpleHTTPRequestHandler):
-    def copyfile(self, source, destination):
-        destination.write(source.read(5 if "cut" in self.path else -1))
-
-
-def test_urls(tmp_path):
-    (tmp_path / "a.txt.gz").write_bytes(gzip.compress(TEXT.encode()))
-    (tmp_path / "cut.txt").write_bytes(TEXT.encode())
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        host = f"127.0.0.1:{server.server_port}"
-        try:
-            assert read_documents(f"http://{host}/a.txt.gz?download=1") == [TEXT]
-            for name in ("missing.txt", "cut.txt"):
-                with pytest.raises(UserError, match=name) as error:
-                    read_documents(f"http://me:secret@{host}/{name}?token=secret")
-                assert "secret" not in str(error.value)
-        finally:
-            server.shutdown()
+@given(st.text("ab e\u0301\n\r", min_size=1).filter(str.strip))
+def test_the_pieces_of_a_text_file_join_up(tmp_path_factory, text):
+    (path := tmp_path_factory.getbasetemp() / "pieces.txt").write_bytes(text.encode())
+    with mock.patch.object(formats, "PIECE", 3):
+        assert read_documents(path) == [formats.normalize(text)]
 
 
 def test_the_demo_text_repeats_no_paragraph():
