@@ -126,7 +126,7 @@ class TrainingText:
         else:
             self._open_text(config, how)
         if config.holdout == "tail" and (self.prepared or self.choices["stream"]):
-            raise UserError("--holdout tail needs text in memory. Leave it out, or give raw text with --stream False.")
+            raise UserError("--holdout tail needs text in memory. Leave it out, or give raw text with --no-stream.")
         self._valid = read_documents(config.valid, how, "valid") if config.valid else []
         self.digest = fingerprint([corpus.digest for corpus in self._corpora], self._valid)
         kinds = {corpus.kind for corpus in self._corpora}

@@ -62,7 +62,7 @@ def test_resuming_twice_changes_nothing(corpora, tmp_path, server, monkeypatch, 
 
 def test_two_hosts_stream_and_resume_only_as_two(corpora, tmp_path):
     def command(out):
-        flags = ["--stream", "True", "--tokenizer=byte", "--steps=400", "--eval-every=100", *TINY_FLAGS]
+        flags = ["--stream", "--tokenizer=byte", "--steps=400", "--eval-every=100", *TINY_FLAGS]
         return ["train", "--data", corpora / "lower.jsonl", "--out", out, *flags]
 
     launch, out = ["launch", "local", "--processes", "2", "--", *LMJAX], tmp_path / "parts"
