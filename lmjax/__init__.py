@@ -4,38 +4,39 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lmjax.api import Model, load, train
-    from lmjax.config.schema import ModelConfig, OptimizerConfig, ParallelConfig
-    from lmjax.corpus.preparing import prepare
-    from lmjax.interface import UserError
-    from lmjax.study.estimates import plan
-    from lmjax.study.launching import Local, Tpu, launch
-    from lmjax.study.slurm import Slurm
-    from lmjax.text.streaming import train_tokenizer
-    from lmjax.text.tokenizer_files import load_tokenizer
+    from lmjax.api.loading import load as load
+    from lmjax.api.mixtures import MixtureModel as MixtureModel
+    from lmjax.api.mixtures import mix as mix
+    from lmjax.api.model import Model as Model
+    from lmjax.api.ngram_studies import compare_ngrams as compare_ngrams
+    from lmjax.api.ngram_studies import count_ngrams as count_ngrams
+    from lmjax.api.ngrams import NgramModel as NgramModel
+    from lmjax.api.ngrams import train_ngram as train_ngram
+    from lmjax.api.runs import RunModel as RunModel
+    from lmjax.api.runs import train as train
+    from lmjax.config.schema import ModelConfig as ModelConfig
+    from lmjax.config.schema import OptimizerConfig as OptimizerConfig
+    from lmjax.config.schema import ParallelConfig as ParallelConfig
+    from lmjax.corpus.preparing import prepare as prepare
+    from lmjax.interface import UserError as UserError
+    from lmjax.study.estimates import plan as plan
+    from lmjax.study.launching import Local as Local
+    from lmjax.study.launching import Tpu as Tpu
+    from lmjax.study.launching import launch as launch
+    from lmjax.study.slurm import Slurm as Slurm
+    from lmjax.text.streaming import train_tokenizer as train_tokenizer
+    from lmjax.text.tokenizer_files import load_tokenizer as load_tokenizer
 
 __version__ = "0.1.0"
-__all__ = [
-    "Local",
-    "Model",
-    "ModelConfig",
-    "OptimizerConfig",
-    "ParallelConfig",
-    "Slurm",
-    "Tpu",
-    "UserError",
-    "launch",
-    "load",
-    "load_tokenizer",
-    "plan",
-    "prepare",
-    "train",
-    "train_tokenizer",
-]
 
 # Resolved on first use, so that importing lmjax does not import JAX.
 _HOMES = {
-    "api": ("Model", "load", "train"),
+    "api.loading": ("load",),
+    "api.mixtures": ("MixtureModel", "mix"),
+    "api.model": ("Model",),
+    "api.ngram_studies": ("compare_ngrams", "count_ngrams"),
+    "api.ngrams": ("NgramModel", "train_ngram"),
+    "api.runs": ("RunModel", "train"),
     "config.schema": ("ModelConfig", "OptimizerConfig", "ParallelConfig"),
     "corpus.preparing": ("prepare",),
     "interface": ("UserError",),
@@ -45,6 +46,7 @@ _HOMES = {
     "text.streaming": ("train_tokenizer",),
     "text.tokenizer_files": ("load_tokenizer",),
 }
+__all__ = sorted(name for names in _HOMES.values() for name in names)
 
 
 def __getattr__(name: str) -> Any:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import itertools
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -47,8 +49,26 @@ class Scorer(Protocol):
     def window(self) -> int:
         """The most tokens the model reads at once."""
 
+    @property
+    def by_line(self) -> bool:
+        """Whether it starts anew at each line, so that blank lines mean nothing to it."""
+
     def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> list[NDArray[np.float64]]:
         """Nats for every token of every document, each document read after the start token."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    token: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Generation:
+    prompt: str
+    text: str  # the continuation alone
+    logprob: float  # nats, under the model itself: before temperature and filters
+    tokens: int
 
 
 class Stepper(Protocol):
@@ -68,6 +88,11 @@ class Stepper(Protocol):
 
     def step(self, state: Any, tokens: Int[Array, " batch"]) -> tuple[Float[Array, "batch vocab"], Any]:
         """Read one more token in each row."""
+
+
+def pieces_of(whole: NDArray[Any], lengths: Iterable[int]) -> list[NDArray[Any]]:
+    """As `numpy.split`, which is several times slower on many short pieces."""
+    return [whole[start:end] for start, end in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
 
 
 def default_stride(window: int) -> int:

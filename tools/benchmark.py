@@ -19,9 +19,9 @@ import tyro
 import lmjax
 from lmjax.data.holdout import split
 from lmjax.text.reading import read_documents
+from tools.measuring import LMJAX
 from tools.throughput import PEER_SCRIPT, Shape, lmjax_timer, median_rates, torch_timer
 
-LMJAX = [sys.executable, "-m", "lmjax"]
 SHAPES = [Shape(65, 128, 4, 4, 64, 12), Shape(65, 384, 6, 6, 256, 8), Shape(10_000, 256, 6, 4, 128, 16)]
 NANOGPT_CPU_RECIPE = (
     "train.py config/train_shakespeare_char.py --device=cpu --compile=False --eval_iters=20 --log_interval=1 "
@@ -140,6 +140,7 @@ class Benchmark:
             run = self.new_path()
             seconds = wall_time([*LMJAX, "train", "--data", text, "--out", run])
             model = lmjax.load(run)
+            assert isinstance(model, lmjax.RunModel)
             result = model.eval(text, holdout="spread")
             # What the held-out text adds to a compressed file of the training text.
             train, valid = ("".join(side).encode() for side in split(read_documents(text), "spread"))

@@ -1,11 +1,11 @@
 """What the commands share: parsing, and printing results."""
 
-import dataclasses
 import json
+import math
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 import tyro
@@ -19,7 +19,7 @@ def option(help: str, metavar: str | None = None) -> Any:
     return tyro.conf.arg(help=help, metavar=metavar, help_behavior_hint=hint)
 
 
-MODEL_HELP = "A run folder (its best checkpoint), RUN@latest or RUN@STEP."
+MODEL_HELP = "A run folder, RUN@latest or RUN@STEP; an n-gram or ARPA file; or a mixture."
 ModelName = Annotated[str, tyro.conf.Positional, option(MODEL_HELP, "MODEL")]
 Plugins = Annotated[
     tuple[str, ...], option("Modules or .py files that hold the run's own parts. Default: none.", "MODULE ...")
@@ -29,7 +29,7 @@ Encoding = Annotated[str, option("Text encoding of the files.")]
 TextField = Annotated[str, option("The field or column that holds a record's text.")]
 Strict = Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Stop at a damaged record instead of reporting it.")]
 Data = Annotated[tuple[str, ...], option("Files, folders, globs, URLs or hf:NAME[:CONFIG[:SPLIT]].", "PATH ...")]
-LIST_FLAGS = ("--data", "--valid", "--plugin", "--prompt", "--mix", "--exclude")
+LIST_FLAGS = ("--data", "--valid", "--plugin", "--prompt", "--mix", "--exclude", "--test")
 
 # All of C0 and C1 but tab and newline: a model can emit any byte, and these would drive the terminal.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -61,7 +61,7 @@ def choose_action(command: str, actions: Mapping[str, Any], arguments: list[str]
     name = arguments[0] if arguments else "--help"
     if name in ("-h", "--help"):
         print(f"usage: lmjax {command} ACTION [OPTIONS]{usage_tail}\n\nactions:")
-        print("\n".join(f"  {each:<8}{action.__doc__}" for each, action in actions.items()))
+        print("\n".join(f"  {each:<9}{action.__doc__}" for each, action in actions.items()))
         sys.exit(0)
     if name not in actions:
         raise UserError(f"Unknown action {name} for lmjax {command}. {suggestion(name, actions)}")
@@ -77,19 +77,34 @@ def argument_text(argument: str) -> str:
 
 
 def visible(text: str) -> str:
-    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+    return text if text.isprintable() else _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def print_json(record: Any) -> None:
-    print(json.dumps(record, ensure_ascii=False, default=_fields))
+    """JSON has no infinity, so that is null."""
+    print(json.dumps(_plain(record), ensure_ascii=False))
 
 
-def _fields(record: Any) -> dict[str, Any]:
-    fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    return {name: value for name, value in fields.items() if (name, value) != ("per_token", None)}
+def _plain(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, str | int | None):
+        return value
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    fields = value if isinstance(value, dict) else vars(value)
+    return {name: _plain(each) for name, each in fields.items() if name != "per_token" or each is not None}
 
 
 def print_fields(fields: dict[str, Any]) -> None:
+    width = max(map(len, fields)) + 2
     for name, value in fields.items():
-        shown = "too large" if value is None else f"{value:.7g}" if isinstance(value, float) else value
-        print(f"{name.replace('_', ' '):<18}{shown}")
+        print(f"{name.replace('_', ' '):<{width}}{f'{value:.7g}' if isinstance(value, float) else value}")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first column is set to the left, and the rest to the right."""
+    cells = [[visible(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for first, *rest in cells:
+        print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")

@@ -40,7 +40,13 @@ def command(
     if result.oov:
         note = "%d unknown words were scored as <unk>, not spelled out: compare only with models of this vocabulary."
         logging.getLogger(__name__).warning(note, result.oov)
-    (print_json if json else print_fields)(vars(result))
+    fields = vars(result)
+    if result.impossible:
+        fields = fields | {
+            "note": f"Perplexity is infinite: {result.impossible:,} tokens have probability 0, as maximum likelihood "
+            "gives none to what training did not show. Use another --smoothing."
+        }
+    (print_json if json else print_fields)(fields)
 
 
 def run(arguments: list[str]) -> None:

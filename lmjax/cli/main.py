@@ -17,6 +17,8 @@ COMMANDS = {
     "score": "Log-probability of each line",
     "predict": "The likeliest next tokens",
     "generate": "Continue a prompt, by sampling or beam search",
+    "ngram": "Train, count, compare and convert n-gram models",
+    "mix": "Mix models, with weights fitted on held-out text",
     "prepare": "Clean, deduplicate and tokenize a corpus into shards",
     "tokenizer": "Train a tokenizer, or encode and decode with one",
     "plan": "Size, memory, mesh and time of a run on given hardware",

@@ -1,5 +1,6 @@
 """lmjax score"""
 
+import sys
 from typing import Annotated
 
 import tyro
@@ -26,21 +27,17 @@ def command(
     json: Json = False,
 ) -> None:
     """Print each line's log-probability in nats, its number of tokens, and the line."""
-    from lmjax.parallel import hosts
     from lmjax.text.reading import read_lines
     from lmjax.text.records import Reading
 
-    how = Reading(encoding, text_field, strict)
     loaded = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel))
-    with hosts.together():
-        lines = read_lines(file, how) if hosts.is_lead() else []  # only it has standard input
-    lines = hosts.gathered(lines)[0]
+    lines = loaded.from_lead(lambda: read_lines(file, Reading(encoding, text_field, strict)))
     for first in range(0, len(lines), LINES_AT_ONCE):
         for score in loaded.score(lines[first : first + LINES_AT_ONCE], end=end, per_token=per_token):
             if json:
                 print_json(score)
                 continue
-            print(f"{score.logprob:.4f}\t{score.tokens}\t{visible(score.text)}")
+            sys.stdout.write(f"{score.logprob:.4f}\t{score.tokens}\t{visible(score.text)}\n")
             for part in score.per_token or ():
                 print(f"  {part.surprisal:8.3f} bits  {part.token!r}")
 

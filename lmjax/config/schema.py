@@ -11,6 +11,18 @@ from lmjax.interface import UserError
 Part: TypeAlias = str | Callable[..., Any]  # a built-in name, "package.module:Name", or the class or function
 Precision: TypeAlias = Literal["float32", "bfloat16"]
 Holdout: TypeAlias = Literal["spread", "tail"]
+Smoothing: TypeAlias = Literal[
+    "kneser-ney",
+    "original-kneser-ney",
+    "witten-bell",
+    "katz",
+    "interpolation",
+    "deleted",
+    "good-turing",
+    "add-alpha",
+    "add-one",
+    "mle",
+]
 Shuffle: TypeAlias = Literal["rows", "blocks"]
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from lmjax.data.boundaries import Boundaries
 from lmjax.decoding.beams import beam_search
 from lmjax.decoding.filters import Filters
-from lmjax.decoding.prompts import NO_STOP, read_prompts
+from lmjax.decoding.prompts import NO_STOP
 from lmjax.decoding.sampling import MAX_BURST, sample
-from lmjax.interface import Stepper, Tokens
+from lmjax.interface import Generation, Stepper, Tokens
 from lmjax.parallel import hosts
 from lmjax.text.tokenizers import Tokenizer
 
@@ -20,31 +20,11 @@ STREAM_BURST = 4
 
 
 @dataclass(frozen=True)
-class Generation:
-    prompt: str
-    text: str  # the continuation alone
-    logprob: float  # nats, under the model itself: before temperature and filters
-    tokens: int
-
-
-@dataclass(frozen=True)
-class Candidate:
-    token: str
-    probability: float
-
-
-@dataclass(frozen=True)
 class Decoder:
     stepper: Stepper
     tokenizer: Tokenizer
     boundaries: Boundaries
     shards: int = 1  # the rows of a batch are divided among this many
-
-    def predict(self, text: str, top: int) -> list[Candidate]:
-        logits = hosts.fetch(read_prompts(self.stepper, self._encode([text]), 0)[0])[0].astype(np.float64)
-        probabilities = np.exp(logits - np.logaddexp.reduce(logits))
-        best = np.argsort(-probabilities, kind="stable")[:top]
-        return [Candidate(self.tokenizer.token_name(token), float(probabilities[token])) for token in best]
 
     def sample(
         self,

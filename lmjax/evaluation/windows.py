@@ -39,6 +39,7 @@ class WindowedScorer:
     start_id: int
     batch_tokens: int  # on each shard
     shards: int = 1  # the rows of a batch are divided among this many
+    by_line: bool = False
 
     def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> list[NDArray[np.float64]]:
         stride = resolve_stride(stride, self.window)

@@ -1,21 +1,23 @@
 """Whole texts in memory: a text file is one document, and so is a record."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from lmjax.config.settings import as_paths
 from lmjax.interface import UserError
 from lmjax.text.formats import decoded, normalize, read_records, text_pieces, to_document
 from lmjax.text.records import Losses, Reading
 from lmjax.text.shards import Part, Prepared
-from lmjax.text.sources import Source, find_sources, public_name
+from lmjax.text.sources import find_sources, public_name
 
 Paths: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 MAX_CHARACTERS = 2**30  # in one command, as they are all held in memory
 DEFAULT_READING = Reading()
+BLANK_LINES = re.compile(r"\n\s*\n")
 
 
 class _Room:
@@ -32,44 +34,53 @@ class _Room:
         return text
 
 
-def _documents(source: Source, how: Reading, losses: Losses, room: _Room) -> Iterator[str]:
-    pieces = []
-    for record in read_records(source, how, losses):
-        text = room.take(to_document(record, source, how, losses), source)
-        if record.form == "piece":
-            pieces.append(text)
-        elif text:
-            yield text
-    if pieces and all(map(str.isspace, pieces)):
-        losses.skipped_files.append(f"{source} is empty or holds no text.")
-    elif pieces:
-        yield "".join(pieces)
-
-
 def no_text(paths: Sequence[str], losses: Losses) -> UserError:
     causes = [*("{file}: record {record} {fault}.".format(**e) for e in losses.entries.values()), *losses.skipped_files]
-    cause = next((each for each in causes if "--text-field" in each), causes[0] if causes else "It is empty.")
+    cause = next((each for each in causes if "--text-field" in each), causes[0] if causes else "It is empty or blank.")
     return UserError(f"Found no text in {', '.join(map(public_name, paths))}. {cause}")
 
 
-def read_documents(paths: Paths, how: Reading = DEFAULT_READING, part: Part = "train") -> list[str]:
-    """Every document of the paths given, in order. Of prepared shards, those of `part`."""
-    documents: list[str] = []
-    room, losses = _Room(), Losses(how.strict)
+class Passage(NamedTuple):
+    text: str
+    origin: object
+    goes_on: bool = False  # the last one's document
+
+
+def read_passages(paths: Paths, how: Reading, part: Part = "train") -> Iterator[Passage]:
+    """All the text of the paths given, in order, a little at a time. Of prepared shards, that of `part`."""
+    losses, found = Losses(how.strict), 0
     for path in as_paths(paths):
         if prepared := Prepared.find(path):
-            documents += (room.take(text, prepared) for text in prepared.documents(part))
+            yield from (Passage(text, prepared) for text in prepared.documents(part))
+            found += 1
             continue
-        sources, count_before = find_sources(path), len(documents)
+        sources, found_before = find_sources(path), found
         for source in sources:
-            documents += _documents(source, how, losses, room)
+            for record in read_records(source, how, losses):
+                if text := to_document(record, source, how, losses):
+                    found += not text.isspace()
+                    yield Passage(text, source, record.form == "piece" and record.number > 1)
         # One empty file among several is no mistake, but a folder with nothing in it is.
-        if len(documents) == count_before and len(sources) != 1:
+        if found == found_before and len(sources) != 1:
             raise no_text([path], losses)
-    if not documents:
+    if not found:
         raise no_text(as_paths(paths), losses)
     losses.report()
-    return documents
+
+
+def read_documents(paths: Paths, how: Reading = DEFAULT_READING, part: Part = "train") -> list[str]:
+    pieces: list[list[str]] = []
+    room = _Room()
+    for text, origin, goes_on in read_passages(paths, how, part):
+        if not goes_on:
+            pieces.append([])
+        pieces[-1].append(room.take(text, origin))
+    return [document for document in map("".join, pieces) if not document.isspace()]
+
+
+def as_lines(text: str) -> str:
+    """The lines that are not blank, each with its newline."""
+    return BLANK_LINES.sub("\n", f"\n{text}\n")[1:]
 
 
 def read_lines(path: str | None, how: Reading = DEFAULT_READING) -> list[str]:

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
-import sentencepiece
 
 from lmjax.interface import Tokens
 from lmjax.text.tokenizers import Tokenizer, characters_by_frequency, require_room
@@ -36,6 +35,8 @@ class SubwordTokenizer(Tokenizer):
     default_size = 4096
 
     def __init__(self, model: str) -> None:
+        import sentencepiece
+
         self.model = model  # sentencepiece's model file, in base 64
         self._processor = processor = sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(model))
         self.end_id = processor.eos_id()
@@ -51,6 +52,8 @@ class SubwordTokenizer(Tokenizer):
 
     @classmethod
     def train(cls, documents: Sequence[str], vocab_size: int | None) -> Self:
+        import sentencepiece
+
         require_room(cls.kind, vocab_size, RESERVED + 40)
         # An alphabet of thousands needs room for merges on top.
         size = vocab_size or max(cls.default_size, min(32_768, 2 * len(characters_by_frequency(documents))))

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from lmjax.files import Readable, as_path, read_record
 from lmjax.interface import UserError, suggestion
 from lmjax.text.subwords import BpeTokenizer, UnigramTokenizer
-from lmjax.text.tokenizers import FORMAT_VERSION, ByteTokenizer, CharTokenizer, Tokenizer, WordTokenizer
+from lmjax.text.tokenizers import FORMAT_VERSION, ByteTokenizer, CharTokenizer, Tokenizer
+from lmjax.text.words import WordTokenizer
 
 KINDS: dict[str, type[Tokenizer]] = {
     kind.kind: kind for kind in (CharTokenizer, ByteTokenizer, WordTokenizer, BpeTokenizer, UnigramTokenizer)
@@ -21,7 +23,11 @@ def load_tokenizer(path: str | os.PathLike[str]) -> Tokenizer:
 
 def parse_tokenizer(file: Readable) -> Tokenizer:
     with read_record(file, "tokenizer", FORMAT_VERSION) as record:
-        return KINDS[record["kind"]](**record["fields"])
+        return from_record(record)
+
+
+def from_record(record: dict[str, Any]) -> Tokenizer:
+    return KINDS[record["kind"]](**record["fields"])
 
 
 def make_tokenizer(name: str, documents: Sequence[str], vocab_size: int | None) -> Tokenizer:

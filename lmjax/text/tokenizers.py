@@ -1,4 +1,4 @@
-"""The tokenizer interface, and the byte, character and word tokenizers."""
+"""The tokenizer interface, and the byte and character tokenizers."""
 
 import abc
 import functools
@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 import sys
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -18,6 +17,7 @@ from lmjax.interface import Tokens, UserError
 
 FORMAT_VERSION = 1
 END_NAME = "</s>"
+OUTSIDE = -1
 SLICE = 2**22  # characters handled at once, which bounds scratch memory
 
 
@@ -69,12 +69,16 @@ class Tokenizer(abc.ABC):
     def token_name(self, token: int) -> str:
         return END_NAME if token == self.end_id else self.pieces[token].decode(errors="backslashreplace")
 
-    def count_unknown(self, text: str) -> int:
-        """Words of `text` that the tokens cannot spell."""
-        return 0
+    def encode_counting(self, documents: Sequence[str]) -> tuple[list[Tokens], int]:
+        """As `encode_documents`, but with OUTSIDE for a word that the tokens cannot spell; and the number of words."""
+        words = sum(len(line.split()) for document in documents for line in document.split("\n"))
+        return self.encode_documents(documents), words
+
+    def record(self) -> dict[str, Any]:
+        return {"kind": self.kind, "fields": self.fields()}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_record(as_path(path), "tokenizer", FORMAT_VERSION, {"kind": self.kind, "fields": self.fields()})
+        write_record(as_path(path), "tokenizer", FORMAT_VERSION, self.record())
 
 
 def _code_points(text: str) -> NDArray[np.uint32]:
@@ -151,54 +155,3 @@ class CharTokenizer(ByteTokenizer):
 
     def fields(self) -> dict[str, Any]:
         return {"characters": self.characters}
-
-
-class WordTokenizer(Tokenizer):
-    """Words split on whitespace. Each line that is not blank ends in the end token."""
-
-    kind = "word"
-    default_size = 50_000
-    end_id = newline_id = 0
-    unknown_id: int = 1
-    unknown_word = "<unk>"
-
-    def __init__(self, words: list[str], text_had_unknown: bool) -> None:
-        self.words = words
-        self.text_had_unknown = text_had_unknown  # if so, a literal <unk> is an ordinary word, as in Penn Treebank
-        self._ids = {word: token for token, word in enumerate([self.unknown_word, *words], start=self.unknown_id)}
-        self.pieces = [b"\n", *(word.encode() for word in self._ids)]
-
-    @classmethod
-    def train(cls, documents: Sequence[str], vocab_size: int | None) -> Self:
-        counts = Counter(word for document in documents for line in document.split("\n") for word in line.split())
-        had_unknown = counts.pop(cls.unknown_word, 0) > 0
-        return cls([word for word, _ in counts.most_common((vocab_size or cls.default_size) - 2)], had_unknown)
-
-    def encode(self, text: str) -> Tokens:
-        def ids() -> Iterable[int]:
-            *whole_lines, rest = text.split("\n")
-            for line in whole_lines:
-                if words := line.split():
-                    yield from (self._ids.get(word, self.unknown_id) for word in words)
-                    yield self.end_id
-            yield from (self._ids.get(word, self.unknown_id) for word in rest.split())
-
-        return np.fromiter(ids(), np.int32)
-
-    def encode_documents(self, documents: Sequence[str]) -> list[Tokens]:
-        return [self.encode(document + "\n") for document in documents]
-
-    def spell(self, ids: Iterable[int], after: int | None = None) -> bytes:
-        parts = []
-        for token in ids:
-            spaced = token != self.end_id and after not in (None, self.end_id)
-            parts.append(b" " + self.pieces[token] if spaced else self.pieces[token])
-            after = token
-        return b"".join(parts)
-
-    def count_unknown(self, text: str) -> int:
-        unknown = (word for line in text.split("\n") for word in line.split() if self._ids.get(word, 1) == 1)
-        return sum(word != self.unknown_word or not self.text_had_unknown for word in unknown)
-
-    def fields(self) -> dict[str, Any]:
-        return {"words": self.words, "text_had_unknown": self.text_had_unknown}

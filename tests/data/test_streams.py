@@ -18,7 +18,8 @@ from lmjax.data.shard_streams import BlockStream, ShardStream
 from lmjax.text.records import Reading
 from lmjax.text.shards import Prepared
 from lmjax.text.sources import Source
-from lmjax.text.tokenizers import ByteTokenizer, WordTokenizer
+from lmjax.text.tokenizers import ByteTokenizer
+from lmjax.text.words import WordTokenizer
 from tests.web import pages, write_jsonl
 
 

@@ -10,7 +10,8 @@ from lmjax.evaluation.perplexity import evaluate, total_nll
 from lmjax.evaluation.sentences import score_sentences
 from lmjax.evaluation.windows import WindowedScorer
 from lmjax.interface import UserError
-from lmjax.text.tokenizers import ByteTokenizer, WordTokenizer
+from lmjax.text.tokenizers import ByteTokenizer
+from lmjax.text.words import WordTokenizer
 
 BIGRAM = log_softmax(np.random.default_rng(0).normal(size=(7, 7)), axis=1)
 
@@ -41,7 +42,7 @@ def test_a_uniform_model_scores_the_vocabulary_size_and_states_its_denominators(
     assert result.perplexity == pytest.approx(257) and result.bits_per_byte == pytest.approx(math.log2(257))
     assert result.bits_per_char == pytest.approx(math.log2(257) * 26 / 18)
     assert result.word_perplexity == pytest.approx(257 ** (26 / 3), rel=1e-5)
-    assert evaluate(uniform(257), ByteTokenizer(), ["紅" * 500]).word_perplexity is None
+    assert evaluate(uniform(257), ByteTokenizer(), ["紅" * 500]).word_perplexity == math.inf
 
 
 @pytest.mark.parametrize(("training", "oov"), [("a b", 2), ("a b <unk>", 1)])

@@ -69,7 +69,7 @@ def test_penn_treebank_has_the_published_counts(real_data):
     trained = lmjax.train_tokenizer(real_data / "ptb" / "ptb.train.txt.gz", "word")
     test = read_documents(real_data / "ptb" / "ptb.test.txt")
     assert (trained.vocab_size, len(trained.encode_documents(test)[0])) == (10_000, 82_430)
-    assert trained.count_unknown(test[0]) == 0
+    assert trained.encode_counting(test)[0][0].min() >= 0
 
 
 @pytest.mark.parametrize(

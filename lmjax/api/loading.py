@@ -1,0 +1,73 @@
+"""Opening a model of any kind. Only a run imports JAX."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lmjax.api.model import Model
+from lmjax.config.plugins import Plugins
+from lmjax.config.schema import ParallelConfig, Precision
+from lmjax.config.settings import checked, flatten, group
+from lmjax.files import is_remote
+from lmjax.interface import UserError
+from lmjax.text.records import NotText
+from lmjax.text.sources import Source
+
+if TYPE_CHECKING:
+    from lmjax.api.ngrams import NgramModel
+
+MIXTURE_MARK = b'"lmjax mixture"'
+KINDS = "Give a run folder, an n-gram model in ARPA or lmjax's own format, or a mixture."
+
+
+def load_ngram(path: Path, encoding: str = "utf-8") -> "NgramModel":
+    from lmjax.api.ngrams import NgramModel
+    from lmjax.ngram import binary
+
+    source = Source(str(path))
+    with source.failures():
+        with source.open() as file:
+            start = file.read(len(binary.MAGIC))
+        if start == binary.MAGIC and not source.compression:
+            return NgramModel(binary.read_binary(path), str(path))
+    from lmjax.ngram.arpa_reading import NotArpa, read_arpa
+
+    try:
+        return NgramModel(read_arpa(source, encoding), str(path))
+    except (NotArpa, NotText) as error:
+        hint = " KenLM's own binary format cannot be read; give its ARPA file." if start.startswith(b"mmap lm") else ""
+        raise UserError(f"{path} is not a model. {KINDS}{hint}") from error
+
+
+def load(
+    model: str | os.PathLike[str],
+    *,
+    plugin: Plugins = (),
+    precision: Precision = "float32",
+    parallel: ParallelConfig | Mapping[str, Any] | None = None,
+) -> Model:
+    """Open an n-gram file, a mixture, or `RUN` at its best checkpoint, `RUN@latest` or `RUN@STEP`.
+
+    A run's plug-ins must be named in `plugin`.
+    """
+    name, precision = str(model), checked("precision", precision)
+    placement = ParallelConfig(**group(flatten({"parallel": parallel}), "parallel"))
+    path = Path(name).expanduser()
+    with Source(name).failures():
+        if is_file := not is_remote(name) and path.is_file():
+            with path.open("rb") as file:
+                is_mixture = MIXTURE_MARK in file.read(64)
+        elif not is_remote(name) and "@" not in name and not path.exists():
+            raise UserError(f"{name} does not exist. {KINDS}")
+    if not is_file:
+        from lmjax.api.runs import RunModel
+
+        return RunModel(name, plugin, precision, placement)
+    if is_mixture:
+        from lmjax.api.mixtures import MixtureModel
+
+        return MixtureModel.open(
+            path, lambda member: load(member, plugin=plugin, precision=precision, parallel=parallel)
+        )
+    return load_ngram(path)

@@ -1,0 +1,190 @@
+"""N-gram models: training, saving and using one."""
+
+import functools
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmjax.api.model import Model, require_count
+from lmjax.config.schema import Smoothing
+from lmjax.data.boundaries import Boundaries
+from lmjax.files import is_remote
+from lmjax.interface import Stepper, Tokens, UserError, suggestion
+from lmjax.ngram import binary
+from lmjax.ngram.binary import Stored
+from lmjax.ngram.counting import Counts, count_ngrams
+from lmjax.ngram.estimation import estimate
+from lmjax.ngram.room import Room, explained_memory
+from lmjax.ngram.smoothers import TUNED, Smoother
+from lmjax.ngram.text import Vocabulary, read_training_text, read_tuning_text, split_lines
+from lmjax.ngram.trie import MAX_ORDER
+from lmjax.ngram.tuning import HeldOutCounts
+from lmjax.text.reading import Paths
+from lmjax.text.records import Reading
+from lmjax.text.sources import Source
+from lmjax.text.tokenizers import Tokenizer
+from lmjax.text.words import WordTokenizer
+
+log = logging.getLogger(__name__)
+
+
+def _is_arpa_name(path: Path) -> bool:
+    return path.name.lower().endswith((".arpa", ".arpa.gz"))
+
+
+def _require_writable(path: Path) -> None:
+    """An earlier model may be replaced, but nothing else: a slip could name the text."""
+    if is_remote(path) or not path.parent.is_dir():
+        raise UserError(f"--out {path} is in a folder that does not exist here. Make the folder first.")
+    start = b""
+    with suppress(Exception), Source(str(path)).open() as file:
+        start = file.read(2**20)
+    is_model = start.startswith(binary.MAGIC) or (_is_arpa_name(path) and b"\\data\\" in start)
+    if path.exists() and not is_model and not (path.is_file() and path.stat().st_size == 0):
+        raise UserError(f"--out {path} exists and is not an n-gram model. Choose a new name.")
+
+
+class NgramModel(Model):
+    def __init__(self, stored: Stored, name: str = "") -> None:
+        self._stored, self.name, self.tokenizer = stored, name, stored.tokenizer
+        self.scorer = self.sentence_scorer = self.trie = stored.trie
+        self.boundaries = Boundaries(*[self.trie.boundary] * 3)
+
+    def __repr__(self) -> str:
+        return f"<lmjax.NgramModel {self.name}, order {self.order}, {sum(self.trie.sizes):,} n-grams>"
+
+    @property
+    def order(self) -> int:
+        return self.trie.window
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """How it was made, unless it came from an ARPA file; and its size."""
+        sizes = {"order": self.order, "vocab_size": self.tokenizer.vocab_size, "ngrams": list(self.trie.sizes)}
+        return sizes | self._stored.details
+
+    @property
+    def parameters(self) -> int:
+        return len(self.trie.log_probs_stored) + len(self.trie.backoffs)
+
+    @functools.cached_property
+    def stepper(self) -> Stepper:
+        from lmjax.decoding.steppers import HostStepper
+
+        return HostStepper(self.trie.next_log_probs, self.order - 1, self.tokenizer.vocab_size)
+
+    def next_log_probs(self, prompt: Tokens) -> NDArray[np.float64]:
+        return self.trie.next_log_probs(np.append(np.int32(self.trie.boundary), prompt))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As ARPA if the name ends in `.arpa` or `.arpa.gz`, else in lmjax's own format."""
+        _require_writable(file := Path(path).expanduser())
+        if _is_arpa_name(file):
+            from lmjax.ngram.arpa_writing import write_arpa
+
+            write_arpa(file, self._stored)
+        else:
+            binary.write_binary(file, self._stored)
+        self.name = str(file)
+
+
+def check_smoothing(name: str) -> None:
+    if name not in get_args(Smoothing):
+        raise UserError(f"Unknown --smoothing {name}. {suggestion(str(name), get_args(Smoothing))}")
+
+
+@dataclass(frozen=True)
+class Counted:
+    """A text's counts, from which any smoother makes a model of any order up to theirs."""
+
+    tokenizer: Tokenizer
+    counts: Counts
+    tuning: tuple[Counts, Tokens] | None  # counts that have not seen the text beside them
+
+    @classmethod
+    def of(
+        cls, data: Paths, how: Reading, wanted: Vocabulary, order: int, smoothings: Sequence[str], valid: Paths = ()
+    ) -> Self:
+        require_count("order", order, 1, MAX_ORDER)
+        require_count("min-count", wanted.min_count, 1)
+        tokenizer, tokens = read_training_text(data, how, wanted, Room(order))
+        if isinstance(tokenizer, WordTokenizer) and ("<s>" in tokenizer.words or "</s>" in tokenizer.words):
+            log.warning(
+                "The text has <s> or </s>, which count as ordinary words: lmjax marks each line's edges itself."
+            )
+
+        def count(text: Tokens, halves: bool) -> Counts:
+            (room := Room(order)).for_text(len(text), are_words=False)
+            return count_ngrams(text, tokenizer.vocab_size, tokenizer.newline_id, order, halves, room.for_order)
+
+        counts = count(tokens, "deleted" in smoothings)
+        if not set(smoothings) & set(TUNED):
+            return cls(tokenizer, counts, None)
+        if valid:
+            return cls(tokenizer, counts, (counts, read_tuning_text(valid, how, tokenizer)))
+        rest, held_out = split_lines(tokens, tokenizer.newline_id)
+        return cls(tokenizer, counts, (count(rest, False), held_out))
+
+    def model(self, smoothing: Smoothing, order: int, prune: Sequence[int] = (), closed: bool = False) -> NgramModel:
+        tuning = self.tuning if smoothing in TUNED else None
+        smoother = Smoother(
+            smoothing, self.counts.up_to(order), tuning and HeldOutCounts.of(tuning[0].up_to(order), tuning[1])
+        )
+        thresholds = [*prune, *[prune[-1] if prune else 0] * order][:order]
+        unknown = self.tokenizer.unknown_id
+        if closed and (unknown is None or self.counts.levels[0].counts[unknown]):
+            raise UserError("--closed needs a word model whose training text has no unknown words.")
+        trie = estimate(smoother, thresholds, unknown if closed else None)
+        smoother.report()
+        details = {"smoothing": smoothing, "tokens": int(self.counts.levels[0].counts.sum()), **smoother.settings}
+        details |= {name: value for name, value in (("fallback_orders", smoother.fallbacks), ("prune", prune)) if value}
+        return NgramModel(Stored(trie, self.tokenizer, details))
+
+
+@explained_memory()
+def train_ngram(
+    data: Paths,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    order: int = 5,
+    smoothing: Smoothing = "kneser-ney",
+    valid: Paths = (),
+    prune: Sequence[int] = (),
+    tokenizer: str | os.PathLike[str] = "word",
+    vocab_size: int | None = None,
+    min_count: int = 1,
+    vocab: str | os.PathLike[str] | None = None,
+    closed: bool = False,
+    encoding: str = "utf-8",
+    text_field: str = "text",
+    strict: bool = False,
+) -> NgramModel:
+    """Estimate an n-gram model from text with a sentence a line and, if `out` is given, save it there."""
+    check_smoothing(smoothing)
+    prune = list(prune)
+    for threshold in prune:
+        require_count("prune", threshold, 0, 2**32)
+    if prune and (prune != sorted(prune) or prune[0] or len(prune) > order):
+        raise UserError(
+            "--prune takes a count for each order, which starts at 0 and never falls, as in 0 0 1. "
+            "--min-count leaves out rare words."
+        )
+    if out is not None:
+        _require_writable(Path(out).expanduser())
+        if _is_arpa_name(Path(out)):
+            from lmjax.ngram.arpa_writing import require_expressible
+
+            require_expressible(smoothing)
+    wanted = Vocabulary(str(tokenizer), vocab_size, min_count, vocab and str(vocab))
+    how = Reading(encoding, text_field, strict)
+    model = Counted.of(data, how, wanted, order, [smoothing], valid).model(smoothing, order, prune, closed)
+    if out is not None:
+        model.save(out)
+    return model

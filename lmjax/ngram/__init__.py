@@ -1,0 +1,1 @@
+"""N-gram models. Nothing here imports JAX."""

@@ -1,0 +1,171 @@
+"""The one store of every n-gram model, and scoring with it.
+
+Nodes are numbered by order, then by their words, so a context's continuations are consecutive and sorted. One token,
+the boundary, serves as both <s> and </s>: its unigram has the probability of </s> and the continuations of <s>, and
+a longer n-gram that ends in it has none, so each line starts anew.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from lmjax.interface import Tokens, cpu_cores
+
+Nodes: TypeAlias = NDArray[np.uint32]
+Floats: TypeAlias = NDArray[np.float32]
+Places: TypeAlias = NDArray[np.int64]
+
+MAX_ORDER = 64
+MAX_NODES = 2**32 - 1
+ABSENT = -1
+BLOCK = 512  # searches that advance together, so that their cache misses overlap
+TOKENS_A_TASK = 2**17
+
+
+@numba.njit(cache=True, nogil=True)
+def find_children(children: Nodes, words: Nodes, parents: Places, wanted: Tokens) -> Places:
+    """Each parent's child with the word wanted, or ABSENT. Binary searches in step, with no branch on the data."""
+    found = np.full(len(parents), ABSENT, np.int64)
+    bases, sizes, owners = np.empty(BLOCK, np.uint64), np.empty(BLOCK, np.uint64), np.empty(BLOCK, np.uint64)
+    one, limit = np.uint64(1), np.uint64(len(words))
+    for first in range(0, len(parents), BLOCK):
+        active = np.uint64(0)
+        for index in range(first, min(first + BLOCK, len(parents))):
+            parent = np.uint64(max(parents[index], 0))
+            # Clamped, so that a damaged file cannot send a search outside it.
+            low, high = np.uint64(children[parent]), min(np.uint64(children[parent + one]), limit)
+            bases[active], sizes[active], owners[active] = low, high - low, index
+            active += np.uint64((parents[index] >= 0) & (high > low))
+        while active:
+            left = np.uint64(0)
+            for slot in range(active):
+                base, size, owner = bases[slot], sizes[slot], owners[slot]
+                half = size >> one
+                word, target = np.int64(words[base + half]), np.int64(wanted[owner])
+                found[owner] = np.int64(base + half) if word == target else ABSENT
+                is_later = np.uint64(word < target)
+                size = half + is_later * (size - half - half - one)
+                bases[left], sizes[left], owners[left] = base + is_later * (half + one), size, owner
+                left += np.uint64((size > 0) & (word != target))
+            active = left
+    return found
+
+
+@numba.njit(cache=True, nogil=True)
+def _score(
+    children: Nodes,
+    words: Nodes,
+    log_probs: Floats,
+    backoffs: Floats,
+    order: int,
+    tokens: Tokens,
+    out: NDArray[np.float64],
+) -> None:
+    """Fills `out` for the last of the tokens; those before them are context."""
+    for first in range(len(tokens) - len(out), len(tokens), 8 * BLOCK):
+        start, end = max(0, first - order + 1), min(first + 8 * BLOCK, len(tokens))
+        own = tokens[start:end]
+        scores, places, nodes = np.empty(len(own)), np.arange(len(own)), np.empty(len(own), np.int64)
+        for place in range(len(own)):
+            nodes[place], scores[place] = own[place], log_probs[own[place]]
+        # `nodes` are the n-grams of this order that are in the model, and `places` their last tokens.
+        count, wanted = len(own), np.empty(len(own), np.int32)
+        for _ in range(order - 1):
+            count -= count > 0 and places[count - 1] == len(own) - 1
+            for slot in range(count):
+                wanted[slot] = own[places[slot] + 1]
+            found, kept = find_children(children, words, nodes[:count], wanted), 0
+            for slot in range(count):
+                place, node = places[slot] + 1, found[slot]
+                longer, shorter = log_probs[max(node, 0)], scores[place] + backoffs[nodes[slot]]
+                # Not a number marks a context that an ARPA file uses but does not list.
+                scores[place] = longer if (node >= 0) & (longer == longer) else shorter
+                places[kept], nodes[kept] = place, node
+                kept += (node >= 0) & (node < len(backoffs))
+            count = kept
+        for place in range(first, end):
+            out[place - len(tokens) + len(out)] = scores[place - start]
+
+
+def read_only(array: NDArray[np.generic]) -> NDArray[np.generic]:
+    """As a mapped file's arrays are, so that one compiled program serves both."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@dataclass(frozen=True)
+class Trie:
+    """A scorer."""
+
+    sizes: Sequence[int]  # nodes of each order; the unigrams are the whole vocabulary
+    boundary: int
+    words: Nodes  # each node's last token
+    log_probs_stored: Floats  # nats
+    backoffs: Floats  # nats; the highest order has none
+    children: Nodes  # where each node's continuations start, and one more
+    by_line = True
+
+    @property
+    def window(self) -> int:
+        return len(self.sizes)
+
+    @functools.cached_property
+    def _arguments(self) -> tuple[object, ...]:
+        return *map(read_only, (self.children, self.words, self.log_probs_stored, self.backoffs)), self.window
+
+    def score(self, tokens: Tokens) -> NDArray[np.float64]:
+        """Of every token but the first, which is the boundary."""
+        scores = np.empty(len(tokens) - 1)
+        if len(scores) <= TOKENS_A_TASK:
+            _score(*self._arguments, tokens, scores)
+            return scores
+
+        def score_part(first: int) -> None:
+            _score(*self._arguments, tokens[: first + TOKENS_A_TASK + 1], scores[first : first + TOKENS_A_TASK])
+
+        with ThreadPoolExecutor(cpu_cores()) as pool:
+            list(pool.map(score_part, range(0, len(scores), TOKENS_A_TASK)))
+        return scores
+
+    def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> list[NDArray[np.float64]]:
+        start = np.array([self.boundary], np.int32)
+        tokens = np.concatenate(
+            [part for document in documents for part in (start, document)] or [start], dtype=np.int32
+        )
+        if tokens.view(np.uint32).max() >= self.sizes[0]:
+            raise ValueError("A token is outside this model's vocabulary.")
+        scores = self.score(tokens)
+        starts = itertools.accumulate((len(document) + 1 for document in documents), initial=0)
+        return [scores[first : following - 1] for first, following in itertools.pairwise(starts)]
+
+    def next_log_probs(self, history: Tokens) -> NDArray[np.float64]:
+        """Of each token after `history`, which starts with the boundary unless it fills the model's window."""
+        scores = self.log_probs_stored[: self.sizes[0]].astype(np.float64)
+        for length in range(1, min(len(history), self.window - 1) + 1):
+            node = history[-length:][:1].astype(np.int64)
+            for word in history[-length:][1:]:
+                node = find_children(*self._arguments[:2], node, np.array([word], np.int32))
+            if node[0] != ABSENT:
+                own = slice(*self.children[node[0] : node[0] + 2])
+                listed = ~np.isnan(self.log_probs_stored[own])
+                scores += self.backoffs[node[0]]
+                scores[self.words[own][listed]] = self.log_probs_stored[own][listed]
+        return scores
+
+
+def join_levels(firsts: Sequence[Nodes], sizes: Sequence[int]) -> Nodes:
+    """`Trie.children`, from each order's offsets into the next."""
+    children, at = np.empty(sum(sizes[:-1]) + 1, np.uint32), 0
+    for first, size in zip(firsts, sizes, strict=False):
+        np.add(first[:-1], at + size, out=children[at : at + size], casting="unsafe")
+        at += size
+    children[-1] = sum(sizes)
+    return children
