@@ -96,7 +96,8 @@ class MixtureModel(Model):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """A small file that names the members, by paths relative to itself."""
-        file, members = Path(path).expanduser(), []
+        file = Path(path).expanduser()
+        members: list[dict[str, Any]] = []
         _require_writable(file)
         for member, weight in zip(self.members, self.weights, strict=True):
             if isinstance(member, CacheModel):

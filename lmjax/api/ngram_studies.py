@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -150,8 +150,8 @@ def compare_ngrams(
 ) -> list[Comparison]:
     """Each smoother's perplexity on `test`, from one count of `data`. Tuning uses `valid`, or part of `data`."""
     orders, how = list(order) if isinstance(order, Sequence) else [order], Reading(encoding, text_field, strict)
-    names = [smoothing] if isinstance(smoothing, str) else list(smoothing)
-    for each in orders or [None]:
+    names: list[Any] = [smoothing] if isinstance(smoothing, str) else list(smoothing)
+    for each in orders or [0]:
         require_count("order", each, 1, MAX_ORDER)
     for name in names or ["nothing"]:
         check_smoothing(name)
@@ -162,7 +162,7 @@ def compare_ngrams(
         set(as_paths(valid)) & set(as_paths(test)) or set(read_documents(valid, how, "valid")) >= set(documents)
     ):
         raise UserError("--valid is the --test text, and tuning on that would flatter. Give other text, or none.")
-    wanted = Vocabulary(str(tokenizer), vocab_size, min_count, vocab and str(vocab))
+    wanted = Vocabulary(str(tokenizer), vocab_size, min_count, str(vocab) if vocab else None)
     counted, rows = Counted.of(data, how, wanted, max(orders), names, valid), []
     for name in names:
         for each in orders:

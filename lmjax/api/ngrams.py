@@ -182,7 +182,7 @@ def train_ngram(
             from lmjax.ngram.arpa_writing import require_expressible
 
             require_expressible(smoothing)
-    wanted = Vocabulary(str(tokenizer), vocab_size, min_count, vocab and str(vocab))
+    wanted = Vocabulary(str(tokenizer), vocab_size, min_count, str(vocab) if vocab else None)
     how = Reading(encoding, text_field, strict)
     model = Counted.of(data, how, wanted, order, [smoothing], valid).model(smoothing, order, prune, closed)
     if out is not None:

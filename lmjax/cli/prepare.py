@@ -32,7 +32,7 @@ def command(
     result = {"out": out} | {key: manifest[key] for key in ("documents_read", "documents", "tokens")}
     result |= {f"valid_{key}": manifest["valid"][key] for key in ("documents", "tokens")}
     if json:
-        print_json(result | {key: manifest[key] for key in ("dropped", "damage")})
+        print_json(result | {key: manifest[key] for key in ("dropped", "damage", "skipped_files")})
         return
     print_fields(result)
     for unit, counts in manifest["dropped"].items():

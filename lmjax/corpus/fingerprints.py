@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self, TypeAlias
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from lmjax.kernels import kernel
 
 Hashes: TypeAlias = NDArray[np.uint64]
 Offsets: TypeAlias = NDArray[np.int64]
@@ -19,13 +20,13 @@ FEWEST_OVERLAP_WORDS = 8
 _PRIME = np.uint64(0x9E3779B97F4A7C15)
 
 
-@numba.njit(cache=True)
+@kernel
 def _extended(state: np.uint64, value: np.uint64) -> np.uint64:
     state = (state ^ value) * _PRIME
     return state ^ (state >> np.uint64(32))
 
 
-@numba.njit(cache=True)
+@kernel
 def _word_hashes(text: NDArray[np.uint8], ends: Offsets) -> tuple[Hashes, Offsets]:
     """Words are runs of letters and digits; a CJK character is a word by itself."""
     hashes = np.empty(len(text) // 2 + len(ends), np.uint64)
@@ -38,6 +39,10 @@ def _word_hashes(text: NDArray[np.uint8], ends: Offsets) -> tuple[Hashes, Offset
             size = 1 if byte < 0xC0 else 2 if byte < 0xE0 else 3 if byte < 0xF0 else 4
             # 0xC2 and 0xE2 lead the no-break space, typographic quotes, dashes and symbols.
             is_letter = 97 <= byte <= 122 or 48 <= byte <= 57 or (byte > 0xC2 and byte != 0xE2)
+            # The CJK and full-width stops and brackets.
+            if byte == 0xE3 or byte == 0xEF:
+                second, third = text[at + 1], text[at + 2]
+                is_letter = second != 0x80 if byte == 0xE3 else second != 0xBC or 0x90 <= third <= 0x99 or third > 0xA0
             if in_word and (not is_letter or byte > 0xE2):
                 hashes[count], count = state, count + 1
                 state, in_word = _PRIME, False
@@ -53,7 +58,7 @@ def _word_hashes(text: NDArray[np.uint8], ends: Offsets) -> tuple[Hashes, Offset
     return hashes[:count], offsets
 
 
-@numba.njit(cache=True)
+@kernel
 def _sequences(words: Hashes, length: int) -> Hashes:
     """The hash of the `length` words from each place on."""
     hashes = np.zeros(max(0, len(words) - length + 1), np.uint64)
@@ -63,7 +68,7 @@ def _sequences(words: Hashes, length: int) -> Hashes:
     return hashes
 
 
-@numba.njit(cache=True)
+@kernel
 def _bands(words: Hashes, offsets: Offsets, factors: NDArray[np.uint32], terms: NDArray[np.uint32]) -> Hashes:
     bands = np.empty((len(offsets) - 1, BANDS), np.uint64)
     least = np.empty(len(factors), np.uint32)

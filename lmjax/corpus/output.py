@@ -1,6 +1,8 @@
 """Guards the folder that `prepare` writes: only the same command goes on in it."""
 
+import logging
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +16,7 @@ from lmjax.text.shards import FORMAT_VERSION
 from lmjax.text.sources import JOB_NAME, MANIFEST_NAME, UNFINISHED_NAME
 
 FAILED_NAME = "failed"
+SOON_SECONDS = 300
 
 
 def require_free(out: Path) -> None:
@@ -37,11 +40,12 @@ def _taken(out: Path, differences: set[str]) -> UserError:
 def _begin(out: Path, settings: dict[str, Any]) -> Workspace:
     folder = out / UNFINISHED_NAME
     if (folder / JOB_NAME).exists() and (differences := _differences(folder / JOB_NAME, "job", settings)):
-        # A command that failed may be corrected. One that was only stopped may hold days of work.
+        # A command that soon failed may be corrected. Any other may hold days of work.
         if not (folder / FAILED_NAME).exists():
             raise _taken(out, differences)
         for file in [*folder.glob("*.done"), *folder.glob("*.arrow"), *out.glob("*-[0-9]*.tokens")]:
             file.unlink()
+        logging.getLogger(__name__).warning("The last command in %s failed, so this one starts over.", out)
     folder.mkdir(exist_ok=True)
     write_record(folder / JOB_NAME, "job", FORMAT_VERSION, {"settings": settings})
     for leftover in [folder / FAILED_NAME, *folder.glob(f"*{PARTIAL_SUFFIX}")]:
@@ -56,16 +60,18 @@ def claimed(out: Path, settings: dict[str, Any], inputs: Sequence[Path]) -> Iter
     with locked(out), writing(out):
         changed_at = max((file.stat().st_mtime for file in inputs), default=0)
         if manifest.exists():
-            edited = {"--data"} if changed_at > manifest.stat().st_mtime else set()
+            edited = {"--data"} if manifest.stat().st_mtime < changed_at <= time.time() else set()
             if differences := _differences(manifest, "corpus", settings) | edited:
                 raise _taken(out, differences)
             yield None
         else:
             space = _begin(out, settings | {"data": [settings["data"], changed_at]})
+            is_new, started = not any(space.folder.glob("*.done")), time.monotonic()
             try:
                 yield space
             except UserError:
                 with suppress(OSError):
-                    (space.folder / FAILED_NAME).touch()
+                    if is_new and time.monotonic() - started < SOON_SECONDS:
+                        (space.folder / FAILED_NAME).touch()
                 raise
         shutil.rmtree(out / UNFINISHED_NAME, ignore_errors=True)

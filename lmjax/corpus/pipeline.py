@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 GROUP_BYTES = 2**21  # small files are read together, up to this much
 MOST_SHARD_CHARACTERS = 2**26
-FEWEST_SHARDS = 256  # where there is enough text, to keep many workers busy
+FEWEST_SHARDS = 128  # where there is enough text, to keep many workers busy
 SAMPLED_CHUNKS = 64
 
 
@@ -100,6 +100,7 @@ class Pipeline:
             "documents_read": self.documents_read,
             "dropped": {unit: dict(counts.most_common()) for unit, counts in self.dropped.items() if counts},
             "damage": list(self.losses.entries.values()),
+            "skipped_files": self.losses.skipped_files,
         }
 
     def sample(self, held_out_below: int) -> list[str]:

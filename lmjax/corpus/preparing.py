@@ -1,6 +1,7 @@
 """`lmjax.prepare`: checks what was asked, runs the pipeline, and writes the manifest last."""
 
 import hashlib
+import itertools
 import json
 import logging
 import os
@@ -16,16 +17,18 @@ from lmjax.corpus.stages import EVALUATION_TABLE, Dedup, Rules
 from lmjax.corpus.workers import start_workers
 from lmjax.data.boundaries import record_kind
 from lmjax.data.holdout import hash_limit
-from lmjax.files import is_remote, write_record
+from lmjax.files import is_remote, replacing, write_record
 from lmjax.interface import UserError, cpu_cores
-from lmjax.text.reading import Paths, no_text, read_documents, read_lines
+from lmjax.text import hub
+from lmjax.text.reading import Paths, documents_of, no_text, read_lines, read_passages
 from lmjax.text.records import Reading
-from lmjax.text.shards import FORMAT_VERSION, Prepared, token_type
+from lmjax.text.shards import FORMAT_VERSION, HASHES_NAME, Prepared, token_type
 from lmjax.text.sources import MANIFEST_NAME, Source, find_sources, public_name
 from lmjax.text.tokenizer_files import FILE_NAME, KINDS, load_tokenizer, make_tokenizer
 
 log = logging.getLogger(__name__)
 
+MOST_SIZED_URLS = 200  # a request each
 LARGE_CHARACTERS = 2**28
 LARGE_VOCABULARY = 32_768
 
@@ -46,12 +49,27 @@ def _absolute(source: Source) -> Source:
     return Source(str(Path(source.location).absolute()), source.named, shown=str(source))
 
 
+def _evaluation_texts(paths: Sequence[str], how: Reading) -> list[str]:
+    """From every field listed, and from a text file both as a whole and a line at a time."""
+    texts: list[str] = []
+    for path, field in itertools.product(paths, dict.fromkeys([how.text_field, *how.text_field.split(",")])):
+        try:
+            passages = list(read_passages(path, how._replace(text_field=field), "valid"))
+        except UserError:
+            if field == how.text_field:
+                raise
+            continue
+        texts += documents_of(passages)
+        texts += (line for each in passages if each.is_piece for line in each.text.split("\n") if line.strip())
+    return list(dict.fromkeys(texts))
+
+
 def _evaluation_table(paths: Sequence[str], how: Reading) -> tuple[Any, list[int]]:
     from lmjax.corpus import fingerprints
 
-    table, lengths, too_short = fingerprints.evaluation_table(read_documents(paths, how, "valid"))
+    table, lengths, too_short = fingerprints.evaluation_table(_evaluation_texts(paths, how))
     if too_short:
-        note = "%d of the --exclude documents have under %d words: too few to match on."
+        note = "%d of the --exclude documents or lines have under %d words: too few to match on."
         log.warning(note, too_short, fingerprints.FEWEST_OVERLAP_WORDS)
     return table, lengths
 
@@ -64,9 +82,13 @@ def _shard(pipeline: Pipeline, tokenizer: str, vocab_size: int | None, valid_sha
         if tokenizer in ("bpe", "unigram") and pipeline.characters > LARGE_CHARACTERS:
             vocab_size = vocab_size or LARGE_VOCABULARY
         sample = pipeline.sample(limit) if tokenizer in KINDS else []
-        make_tokenizer(tokenizer, sample, vocab_size).save(space.folder.parent / FILE_NAME)
+        make_tokenizer(tokenizer, sample, vocab_size, expect_unknown=True).save(space.folder.parent / FILE_NAME)
         space.finish("tokenizer", True)
     made, results = load_tokenizer(space.folder.parent), pipeline.tokenize(limit)
+    with replacing(space.folder.parent / HASHES_NAME, space.folder) as file:
+        file.writelines(
+            space.read(f"hashes-{number}")["hash"].to_numpy().astype("<u8") for number in range(len(results))
+        )
     parts: dict[str, dict[str, Any]] = {}
     for part in ("train", "valid"):
         shards = [result[part] for result in results if part in result]
@@ -117,13 +139,16 @@ def prepare(
 
     sources = [_absolute(source) for path in as_paths(data) for source in find_sources(path)]
     local_files = [Path(source.location) for source in sources if source.shown]
-    sizes = [source.size() if source.shown else None for source in sources]
+    local_files += hub.local_files(as_paths(data))
+    sizes = [source.size() if source.shown or len(sources) <= MOST_SIZED_URLS else None for source in sources]
+    how = how.for_files(len(sources), sizes[0] if sizes else None)
     blocked = tuple(read_lines(str(block_list), Reading(encoding))) if block_list else ()
     table, lengths = _evaluation_table(as_paths(exclude), how) if exclude else (None, [])
     rules = Rules(how, clean == "c4", None if language == "any" else language, blocked, tuple(lengths), dedup)
     settings = {
-        "data": _digest([[Path(str(source)).name, size] for source, size in zip(sources, sizes, strict=True)]),
-        **{"clean": clean, "language": language, "dedup": dedup, "valid_share": valid_share, **how._asdict()},
+        "data": _digest([[public_name(each.location) for each in sources], sizes, list(map(str, local_files))]),
+        **{"clean": clean, "language": language, "dedup": dedup, "valid_share": valid_share},
+        **{"encoding": encoding, "text_field": text_field, "strict": strict},
         "block_list": _digest(blocked) if blocked else None,
         "exclude": None if table is None else hashlib.sha256(table).hexdigest(),
         "tokenizer": tokenizer if tokenizer in KINDS else trial.fingerprint,
@@ -153,5 +178,8 @@ def _sift(pipeline: Pipeline, paths: Sequence[str], sources: Sequence[Source], s
         if not pipeline.documents_read:
             raise no_text(paths, pipeline.losses)
         causes = ", ".join(f"{rule} {count:,}" for rule, count in pipeline.dropped["documents"].most_common())
-        raise UserError(f"The rules dropped all {pipeline.documents_read:,} documents ({causes}). Loosen them.")
+        raise UserError(
+            f"The rules dropped all {pipeline.documents_read:,} documents ({causes}). "
+            "Check --language, and leave out --clean c4 for text without English punctuation."
+        )
     pipeline.losses.report()

@@ -16,7 +16,7 @@ from lmjax.data.holdout import document_hash
 from lmjax.files import replacing
 from lmjax.text.formats import read_records, to_document
 from lmjax.text.records import Losses, Reading, Record
-from lmjax.text.shards import marked_tokens, shard_trailer, token_type
+from lmjax.text.shards import marked_tokens, shard_trailer, token_hashes, token_type
 from lmjax.text.sources import Source
 from lmjax.text.tokenizer_files import load_tokenizer
 
@@ -193,6 +193,7 @@ def tokenize(space: Workspace, tables: Sequence[str], number: int, held_out_belo
     tokenizer = load_tokenizer(space.folder.parent)
     contents: dict[str, list[bytes]] = {"train": [], "valid": []}
     counts: Counter[str] = Counter()
+    hashes = []
     for table in tables:
         documents = space.documents(table)
         sides = ["valid" if document_hash(text) < held_out_below else "train" for text in documents]
@@ -200,6 +201,8 @@ def tokenize(space: Workspace, tables: Sequence[str], number: int, held_out_belo
         encoded = list(zip(tokenizer.encode_documents(documents), sides, strict=True))
         for part, pieces in contents.items():
             pieces.append(marked_tokens([ids for ids, side in encoded if side == part], tokenizer))
+        hashes.append(token_hashes([ids for ids, side in encoded if side == "train"], tokenizer))
+    space.write(f"hashes-{number}", {"hash": np.concatenate(hashes)})
     entries = {}
     for part in counts:
         content, name = b"".join(contents.pop(part)), f"{part}-{number:05}.tokens"

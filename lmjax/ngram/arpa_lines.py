@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from lmjax.interface import Tokens
+from lmjax.kernels import kernel
 from lmjax.ngram.trie import Floats, Places
 from lmjax.text.word_table import ARPA_SPACES, LINE_END, Bytes, Keys, split_words
 
@@ -18,7 +18,7 @@ FAULTS = (
 )
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _nats(text: Bytes, at: int, end: int) -> float:
     """From a decimal logarithm; not a number if the text is none."""
     sign = -1.0 if text[at] == 45 else 1.0
@@ -41,7 +41,7 @@ def _nats(text: Bytes, at: int, end: int) -> float:
     return sign * value / divisor * math.log(10) if digits and at == end and value < 1e30 * divisor else math.nan
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _parse(text: Bytes, keys: Keys, spans: Places, order: int) -> tuple[Places, Floats, Floats, int, int]:
     most = len(keys) // (order + 2) + 1
     firsts, log_probs, backoffs = np.empty(most, np.int64), np.empty(most, np.float32), np.zeros(most, np.float32)

@@ -120,7 +120,10 @@ def _vocabulary(reader: _Reader, words: list[str]) -> tuple[Tokenizer, Tokens]:
     listed = set(words)
     unknown = next((word for word in UNKNOWN_WORDS if word in listed), "")
     # Text is composed when it is read, so the words must be.
-    names = [word if (composed := normalize(word)) in listed else listed.add(composed) or composed for word in words]  # type: ignore[func-returns-value]
+    names = []
+    for word in words:
+        names.append(word if normalize(word) in listed else normalize(word))
+        listed.add(names[-1])
     tokenizer = reader.tokenizer or WordTokenizer([name for name in names if name not in (START, END, unknown)], False)
     ids = {name: token for token, name in enumerate(token_names(tokenizer))} | {START: START_ID}
     ids[unknown] = ids[WordTokenizer.unknown_word]
@@ -172,12 +175,8 @@ def _unigrams(section: Section, tokenizer: Tokenizer) -> Section:
 
 def _build(unigrams: Section, longer: Sequence[Section], boundary: int, name: object) -> Trie:
     """An order at a time, following every longer n-gram down to its node there."""
-    words, log_probs, backoffs, firsts = (
-        [unigrams.tokens.view(np.uint32)],
-        [unigrams.log_probs],
-        [unigrams.backoffs],
-        [],
-    )
+    words, log_probs, backoffs = [unigrams.tokens.view(np.uint32)], [unigrams.log_probs], [unigrams.backoffs]
+    firsts = []
     nodes = [section.tokens[:, 0].astype(np.int64) for section in longer]
     for index, section in enumerate(longer):
         wanted = [np.ascontiguousarray(each.tokens[:, index + 1]) for each in longer[index:]]
@@ -199,8 +198,10 @@ def _build(unigrams: Section, longer: Sequence[Section], boundary: int, name: ob
             keys, own_probs = np.append(keys, blanks), np.append(own_probs, np.full(len(blanks), np.nan, np.float32))
             own_backoffs = np.append(own_backoffs, np.zeros(len(blanks), np.float32))
         nodes[index + 1 :] = found
-        for whole, part in zip((firsts, words, log_probs, backoffs), (*level, own_probs, own_backoffs), strict=True):
-            whole.append(part)  # type: ignore[attr-defined]
+        firsts.append(level[0])
+        words.append(level[1])
+        log_probs.append(own_probs)
+        backoffs.append(own_backoffs)
     sizes = list(map(len, words))
     arrays = np.concatenate(words), np.concatenate(log_probs), np.concatenate(backoffs)[: sum(sizes[:-1])]
     return Trie(sizes, boundary, *arrays, join_levels(firsts, sizes))

@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from lmjax.files import replacing
 from lmjax.interface import UserError, cpu_cores
+from lmjax.kernels import kernel
 from lmjax.ngram.binary import Stored
 from lmjax.ngram.trie import Floats, Nodes, Places, Trie
 from lmjax.text.tokenizers import Tokenizer
@@ -43,7 +43,7 @@ def token_names(tokenizer: Tokenizer) -> list[str]:
     return names
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _put_number(out: Bytes, at: int, nats: float) -> int:
     scaled = round(abs(nats) / math.log(10) * 10**DECIMALS)
     out[at] = 45
@@ -58,7 +58,7 @@ def _put_number(out: Bytes, at: int, nats: float) -> int:
     return at + digits + 1
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _lines(rows: Nodes, log_probs: Floats, backoffs: Floats, names: Bytes, name_starts: Places) -> Bytes:
     size = len(rows) * 2 * NUMBER_BYTES
     for word in rows.ravel():
@@ -118,7 +118,7 @@ def _parts(model: Stored, names: list[str]) -> Iterator[bytes | partial[NDArray[
     for order in range(1, len(starts)):
         yield f"\n\\{order}-grams:\n".encode()
         yield from (
-            partial(format_lines, order, first) for first in range(*starts[order - 1 : order + 1], LINES_A_TASK)
+            partial(format_lines, order, first) for first in range(starts[order - 1], starts[order], LINES_A_TASK)
         )
     yield b"\n\\end\\\n"
 

@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple, Self, TypeAlias
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from lmjax.interface import Tokens, cpu_cores
+from lmjax.kernels import kernel
 from lmjax.ngram.trie import Nodes
 
 Entries: TypeAlias = NDArray[np.uint64]  # the next token in the high half, the place in the low
@@ -54,7 +54,7 @@ class Counts:
         return slice(low, high) if order > 1 else slice(0, 0)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def tally(values: Nodes, size: int) -> Nodes:
     """As `numpy.bincount`, which would first copy the values to 64 bits."""
     counts = np.zeros(size, np.uint32)
@@ -63,7 +63,7 @@ def tally(values: Nodes, size: int) -> Nodes:
     return counts
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _group_by_token(tokens: Nodes, bounds: Nodes) -> Entries:
     entries, cursors = np.empty(len(tokens) - 1, np.uint64), bounds.copy()
     for place in range(len(entries)):
@@ -72,7 +72,7 @@ def _group_by_token(tokens: Nodes, bounds: Nodes) -> Entries:
     return entries
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _sort_small(entries: Entries, bounds: Nodes) -> Nodes:
     """Gives the groups that it left."""
     large, count = np.empty(len(entries) // SMALL_GROUP + 1, np.uint32), 0
@@ -91,17 +91,17 @@ def _sort_small(entries: Entries, bounds: Nodes) -> Nodes:
     return large[:count]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _count_runs(entries: Entries, bounds: Nodes, starts_run: NDArray[np.bool_]) -> int:
     for index in range(np.int64(bounds[0]) + 1, np.int64(bounds[-1])):
         starts_run[index] = entries[index] >> _HALF != entries[index - 1] >> _HALF
     for bound in bounds[:-1]:
         if bound < bounds[-1]:
             starts_run[bound] = True
-    return np.count_nonzero(starts_run[bounds[0] : bounds[-1]])
+    return int(np.count_nonzero(starts_run[bounds[0] : bounds[-1]]))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _describe_runs(
     entries: Entries,
     bounds: Nodes,
@@ -114,7 +114,7 @@ def _describe_runs(
     """One n-gram a run, numbered from `node`. `ids` give the n-gram at each place: of the order below, and of this."""
     low, high, first_node = np.int64(bounds[0]), np.int64(bounds[-1]), node
     before = np.empty(high - low + 1, np.uint32)  # runs before each entry
-    run_start = low
+    run_start = int(low)
     for index in range(low, high):
         before[index - low] = node
         node += starts_run[index]
@@ -130,7 +130,7 @@ def _describe_runs(
         level.suffixes[each] = ids[0][np.uint64(level.suffixes[each]) + np.uint64(1)]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _drop_ended(entries: Entries, level: Level, boundary: int) -> Nodes:
     """Leave out the n-grams that end a line, and give the groups of the rest."""
     bounds, kept = np.empty(len(level.words) + 1, np.uint32), np.uint64(0)
@@ -144,7 +144,7 @@ def _drop_ended(entries: Entries, level: Level, boundary: int) -> Nodes:
     return bounds
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _take_next(entries: Entries, following: Nodes) -> None:
     for index in range(len(entries)):
         place = entries[index] & _LOW

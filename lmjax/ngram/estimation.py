@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeAlias
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from lmjax.interface import cpu_cores
+from lmjax.kernels import kernel
 from lmjax.ngram.counting import Counts, Level
 from lmjax.ngram.smoothers import UNAIDED, Rule, Smoother
 from lmjax.ngram.trie import Floats, Nodes, Trie, join_levels
@@ -21,7 +21,7 @@ NOTHING_LEFT = 1e-12
 CONTEXTS_A_TASK = 2**16
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _apply(
     rule: Rule, level: Level, counts: Nodes, pruned_to: int, words: int, lower: Doubles, probs: Doubles, firsts: Nodes
 ) -> Doubles:

@@ -10,13 +10,13 @@ import itertools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from lmjax.interface import Tokens, cpu_cores
+from lmjax.kernels import kernel, prefetch
 
 Nodes: TypeAlias = NDArray[np.uint32]
 Floats: TypeAlias = NDArray[np.float32]
@@ -26,10 +26,11 @@ MAX_ORDER = 64
 MAX_NODES = 2**32 - 1
 ABSENT = -1
 BLOCK = 512  # searches that advance together, so that their cache misses overlap
+AHEAD = np.uint64(24)
 TOKENS_A_TASK = 2**17
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def find_children(children: Nodes, words: Nodes, parents: Places, wanted: Tokens) -> Places:
     """Each parent's child with the word wanted, or ABSENT. Binary searches in step, with no branch on the data."""
     found = np.full(len(parents), ABSENT, np.int64)
@@ -37,11 +38,15 @@ def find_children(children: Nodes, words: Nodes, parents: Places, wanted: Tokens
     one, limit = np.uint64(1), np.uint64(len(words))
     for first in range(0, len(parents), BLOCK):
         active = np.uint64(0)
-        for index in range(first, min(first + BLOCK, len(parents))):
+        for index in range(np.uint64(first), np.uint64(min(first + BLOCK, len(parents)))):
+            prefetch(children, parents[min(index + AHEAD, np.uint64(len(parents) - 1))])
             parent = np.uint64(max(parents[index], 0))
             # Clamped, so that a damaged file cannot send a search outside it.
             low, high = np.uint64(children[parent]), min(np.uint64(children[parent + one]), limit)
-            bases[active], sizes[active], owners[active] = low, high - low, index
+            # Word w cannot be past place w, and frequent words have low numbers.
+            size = min(high - low, np.uint64(wanted[index]) + one)
+            bases[active], sizes[active], owners[active] = low, size, index
+            prefetch(words, low + (size >> one))
             active += np.uint64((parents[index] >= 0) & (high > low))
         while active:
             left = np.uint64(0)
@@ -49,16 +54,17 @@ def find_children(children: Nodes, words: Nodes, parents: Places, wanted: Tokens
                 base, size, owner = bases[slot], sizes[slot], owners[slot]
                 half = size >> one
                 word, target = np.int64(words[base + half]), np.int64(wanted[owner])
-                found[owner] = np.int64(base + half) if word == target else ABSENT
+                found[owner] = np.int64(base + half) | -np.int64(word != target)
                 is_later = np.uint64(word < target)
-                size = half + is_later * (size - half - half - one)
-                bases[left], sizes[left], owners[left] = base + is_later * (half + one), size, owner
+                base, size = base + is_later * (half + one), half - is_later * (~size & one)
+                bases[left], sizes[left], owners[left] = base, size, owner
+                prefetch(words, base + (size >> one))
                 left += np.uint64((size > 0) & (word != target))
             active = left
     return found
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _score(
     children: Nodes,
     words: Nodes,
@@ -82,11 +88,16 @@ def _score(
             for slot in range(count):
                 wanted[slot] = own[places[slot] + 1]
             found, kept = find_children(children, words, nodes[:count], wanted), 0
-            for slot in range(count):
-                place, node = places[slot] + 1, found[slot]
-                longer, shorter = log_probs[max(node, 0)], scores[place] + backoffs[nodes[slot]]
+            for slot in range(np.uint64(count)):
+                later = min(slot + AHEAD, np.uint64(count - 1))
+                prefetch(log_probs, max(found[later], 0))
+                prefetch(backoffs, nodes[later] * (found[later] < 0))
+                place, node = np.uint64(places[slot] + 1), found[slot]
+                longer = log_probs[np.uint64(max(node, 0))]
+                is_shorter = (node < 0) | (longer != longer)
+                shorter = scores[place] + backoffs[np.uint64(nodes[slot] * is_shorter)]
                 # Not a number marks a context that an ARPA file uses but does not list.
-                scores[place] = longer if (node >= 0) & (longer == longer) else shorter
+                scores[place] = shorter if is_shorter else longer
                 places[kept], nodes[kept] = place, node
                 kept += (node >= 0) & (node < len(backoffs))
             count = kept
@@ -94,7 +105,7 @@ def _score(
             out[place - len(tokens) + len(out)] = scores[place - start]
 
 
-def read_only(array: NDArray[np.generic]) -> NDArray[np.generic]:
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """As a mapped file's arrays are, so that one compiled program serves both."""
     view = array.view()
     view.flags.writeable = False
@@ -118,7 +129,7 @@ class Trie:
         return len(self.sizes)
 
     @functools.cached_property
-    def _arguments(self) -> tuple[object, ...]:
+    def _arguments(self) -> tuple[Any, ...]:
         return *map(read_only, (self.children, self.words, self.log_probs_stored, self.backoffs)), self.window
 
     def score(self, tokens: Tokens) -> NDArray[np.float64]:

@@ -2,7 +2,7 @@
 
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import IO, Any
 
 from lmjax.interface import UserError, from_extra
@@ -52,7 +52,7 @@ def _page(record: Any) -> tuple[bytes, str | None, bool] | None:
     return record.reader.read(records.MAX_DOCUMENT + 1), record.http_charset, kind in HTML_TYPES
 
 
-def _read_record(record: Any, number: int, source: Source, losses: Losses) -> Record | None:
+def _read_record(record: Any, number: int, source: Source, losses: Losses, swallowed: list[bytes]) -> Record | None:
     kind, declared = record.headers.get("WARC-Type"), record.content_length
     if kind != "conversion" and not (kind == "response" and record.is_http):
         return None
@@ -79,7 +79,8 @@ def _read_record(record: Any, number: int, source: Source, losses: Losses) -> Re
         return None
     if is_sound is False or (is_sound is None and NEXT_RECORD in body):
         losses.damaged(source, number, "has a wrong length or checksum; its text was kept")
-        body = body.partition(NEXT_RECORD)[0]
+        body, mark, rest = body.partition(NEXT_RECORD)
+        swallowed += [mark.lstrip() + rest] if mark else []
     if kind == "response":
         charsets = from_extra("resiliparse.parse.encoding", "web", "Reading HTML")
         charset = charsets.map_encoding_to_html5(charset or charsets.detect_encoding(body, from_html_meta=True))
@@ -90,7 +91,8 @@ def _read_record(record: Any, number: int, source: Source, losses: Losses) -> Re
         return None
 
 
-def archive_records(file: IO[bytes], source: Source, losses: Losses) -> Iterator[Record]:
+def archive_records(file: IO[bytes], source: Source, losses: Losses, number: int = 0) -> Generator[Record, None, int]:
+    """Numbered from after `number`; returns the last."""
     warc = from_extra("fastwarc.warc", "web", f"Reading {source}")
     if not (start := file.peek(16)[:16].lstrip()).startswith(b"WARC/"):  # type: ignore[attr-defined]
         hint = "It is gzipped: add .gz to its name" if start.startswith(b"\x1f\x8b") else "Check its name"
@@ -98,7 +100,7 @@ def archive_records(file: IO[bytes], source: Source, losses: Losses) -> Iterator
     stream = _Guarded(file)
     # Quirks mode reads on past a wrong length.
     archive = warc.ArchiveIterator(stream, parse_http=False, quirks_mode=True, stream_detect=False)
-    number, declared, was_cut, is_lost = 0, 1, False, False
+    declared, was_cut, is_lost = 1, False, False
     while True:
         try:
             record = next(archive, None)
@@ -110,14 +112,18 @@ def archive_records(file: IO[bytes], source: Source, losses: Losses) -> Iterator
             break
         number, declared = number + 1, record.content_length
         stream.limit = stream.position + declared + records.MAX_DOCUMENT
-        found = _read_record(record, number, source, losses)
+        swallowed: list[bytes] = []
+        found = _read_record(record, number, source, losses, swallowed)
         was_cut = found is None and record.content_length < declared
         if found:
             yield found
+        for rest in swallowed:  # records that a length too long took in; the last of them is cut
+            number = yield from archive_records(io.BufferedReader(io.BytesIO(rest)), source, losses, number)
     if stream.failure and not isinstance(stream.failure, EOFError):
         raise stream.failure
     if is_lost and stream.read(1):
         losses.damaged(source, number + 1, "has a header that cannot be read; the rest of the file was skipped")
     elif not was_cut and (is_lost or stream.failure or stream.tail != b"\r\n\r\n"):
         # Half a header passes for a record with no content.
-        losses.damaged(source, number + bool(declared), "is cut off, and was skipped")
+        losses.damaged(source, number := number + bool(declared), "is cut off, and was skipped")
+    return number

@@ -17,13 +17,12 @@ from lmjax.text.sources import Source
 JSON_SUFFIXES = (".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv")
 SUFFIXES = (*JSON_SUFFIXES, *TABLE_SUFFIXES, *archives.SUFFIXES, ".json", ".parquet")
-PIECE = 2**16  # characters
 FIRST_RECORDS = 100
 
 
 def normalize(text: str) -> str:
     """Universal newlines and composed accents, for text from files and from arguments alike."""
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
 
 
 @contextmanager
@@ -36,6 +35,8 @@ def decoded(file: IO[bytes], name: object, encoding: str) -> Iterator[IO[str]]:
     try:
         yield text
     except UnicodeError as error:
+        if getattr(error, "reason", "") == "unexpected end of data" and len(start) == 4096:
+            raise EOFError("it ends in the middle of a character") from error
         if b"\0" in start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise _binary(name, encoding) from error
         raise UserError(
@@ -45,7 +46,7 @@ def decoded(file: IO[bytes], name: object, encoding: str) -> Iterator[IO[str]]:
 
 
 def _binary(name: object, encoding: str) -> NotText:
-    return NotText(f"{name} is a binary file, not {encoding} text. If it is UTF-16, add --encoding utf-16.")
+    return NotText(f"{name} is a binary file, not {encoding} text. Unpack it or, for UTF-16, add --encoding utf-16.")
 
 
 def _lines(text: IO[str], source: Source, encoding: str) -> Iterator[str]:
@@ -60,19 +61,21 @@ def _lines(text: IO[str], source: Source, encoding: str) -> Iterator[str]:
         yield line
 
 
-def text_pieces(text: IO[str], name: object, encoding: str, start: str = "") -> Iterator[Record]:
+def text_pieces(text: IO[str], name: object, how: Reading, start: str = "") -> Iterator[Record]:
     """A text file in pieces that end at line ends or, in a very long line, at a space. Joined, they are the file."""
     for number in itertools.count(1):
-        piece = start + text.read(PIECE) + text.readline(PIECE)
+        piece = start + text.read(how.piece) + text.readline(how.piece)
         start = ""
         if not piece:
             return
         if "\0" in piece:
             raise (
-                _binary(name, encoding) if number == 1 else UserError(f"{name} is binary after its start, or damaged.")
+                _binary(name, how.encoding)
+                if number == 1
+                else UserError(f"{name} is binary after its start, or damaged.")
             )
-        if len(piece) >= 2 * PIECE and not piece.endswith("\n"):
-            if (cut := piece.rfind(" ", PIECE)) > 0:
+        if len(piece) >= 2 * how.piece and not piece.endswith("\n"):
+            if (cut := piece.rfind(" ", how.piece)) > 0:
                 piece, start = piece[:cut], piece[cut:]
             elif len(piece := piece + text.readline(records.MAX_DOCUMENT)) > records.MAX_DOCUMENT:
                 raise records.too_large(name, number)
@@ -111,11 +114,14 @@ def _text_records(text: IO[str], source: Source, how: Reading, losses: Losses) -
     start = []
     if source.suffix == ".json":
         # C4 names its JSON lines so, while in a folder of source code such a file is text.
-        start = list(itertools.islice(lines, 2))
-        first, second = map(_json_fields, [*start, "", ""][:2])
-        if first and (second or how.text_field in first):
+        start = list(itertools.islice(lines, 8))
+        objects = [fields for fields in map(_json_fields, start) if fields]
+        wanted = how.text_field.split(",")
+        if len(objects) > 1 or any(field in fields for fields in objects for field in wanted):
             return _json_records(itertools.chain(start, lines), source, how.text_field)
-    return text_pieces(text, source, how.encoding, "".join(start))
+        if "".join(start).lstrip().startswith("[") and any(f'"{field}":' in line for line in start for field in wanted):
+            raise NotText(f"{source} is one JSON array. Save its records one a line.")
+    return text_pieces(text, source, how, "".join(start))
 
 
 def _records(source: Source, how: Reading, losses: Losses) -> Iterator[Record]:
@@ -147,7 +153,8 @@ def read_records(source: Source, how: Reading, losses: Losses) -> Iterator[Recor
             losses.skipped_files.append(f"{source} is empty or holds no text.")
     except (NotText, NoTextField) as error:
         # A folder of source code may well hold a table of numbers.
-        if source.named or (isinstance(error, NoTextField) and source.suffix not in TABLE_SUFFIXES):
+        is_wrong_field = isinstance(error, NoTextField) and source.suffix not in TABLE_SUFFIXES
+        if source.named or is_wrong_field or source.suffix in JSON_SUFFIXES:
             raise
         losses.skipped_files.append(str(error))
 

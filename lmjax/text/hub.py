@@ -1,6 +1,8 @@
 """`hf:NAME[:CONFIG[:SPLIT]]`: a Hugging Face data set, streamed by `datasets`."""
 
 import functools
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from lmjax.interface import UserError, from_extra
@@ -8,6 +10,12 @@ from lmjax.interface import UserError, from_extra
 
 def is_dataset(path: str) -> bool:
     return path.startswith("hf:") and not path.startswith("hf://")  # the second is a URL of one file
+
+
+def local_files(paths: Sequence[str]) -> list[Path]:
+    """Those of the data sets that are folders here."""
+    folders = [Path(path.split(":")[1]).absolute() for path in paths if is_dataset(path)]
+    return sorted(file for folder in folders for file in folder.rglob("*") if file.is_file())
 
 
 @functools.lru_cache(maxsize=16)

@@ -43,7 +43,8 @@ def no_text(paths: Sequence[str], losses: Losses) -> UserError:
 class Passage(NamedTuple):
     text: str
     origin: object
-    goes_on: bool = False  # the last one's document
+    is_piece: bool = False  # of a text file
+    goes_on: bool = False  # with the last one's document
 
 
 def read_passages(paths: Paths, how: Reading, part: Part = "train") -> Iterator[Passage]:
@@ -59,7 +60,8 @@ def read_passages(paths: Paths, how: Reading, part: Part = "train") -> Iterator[
             for record in read_records(source, how, losses):
                 if text := to_document(record, source, how, losses):
                     found += not text.isspace()
-                    yield Passage(text, source, record.form == "piece" and record.number > 1)
+                    is_piece = record.form == "piece"
+                    yield Passage(text, source, is_piece, is_piece and record.number > 1)
         # One empty file among several is no mistake, but a folder with nothing in it is.
         if found == found_before and len(sources) != 1:
             raise no_text([path], losses)
@@ -68,18 +70,24 @@ def read_passages(paths: Paths, how: Reading, part: Part = "train") -> Iterator[
     losses.report()
 
 
-def read_documents(paths: Paths, how: Reading = DEFAULT_READING, part: Part = "train") -> list[str]:
+def documents_of(passages: Iterable[Passage]) -> list[str]:
     pieces: list[list[str]] = []
     room = _Room()
-    for text, origin, goes_on in read_passages(paths, how, part):
+    for text, origin, _, goes_on in passages:
         if not goes_on:
             pieces.append([])
         pieces[-1].append(room.take(text, origin))
     return [document for document in map("".join, pieces) if not document.isspace()]
 
 
+def read_documents(paths: Paths, how: Reading = DEFAULT_READING, part: Part = "train") -> list[str]:
+    return documents_of(read_passages(paths, how, part))
+
+
 def as_lines(text: str) -> str:
     """The lines that are not blank, each with its newline."""
+    if text.endswith("\n") and not text[0].isspace() and not BLANK_LINES.search(text):
+        return text
     return BLANK_LINES.sub("\n", f"\n{text}\n")[1:]
 
 
@@ -89,9 +97,7 @@ def read_lines(path: str | None, how: Reading = DEFAULT_READING) -> list[str]:
     if path in (None, "-"):
         name, room = "Standard input", _Room()
         with decoded(sys.stdin.buffer, name, how.encoding) as text:
-            texts = [
-                normalize("".join(room.take(each.content, name) for each in text_pieces(text, name, how.encoding)))
-            ]
+            texts = [normalize("".join(room.take(each.content, name) for each in text_pieces(text, name, how)))]
     else:
         texts = read_documents(str(path), how, "valid")
     return [line for text in texts for line in text.split("\n") if line.strip()]

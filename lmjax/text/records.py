@@ -17,6 +17,11 @@ class Reading(NamedTuple):
     encoding: str = "utf-8"
     text_field: str = "text"
     strict: bool = False
+    piece: int = 2**16  # characters; where a text file is not read whole, its documents are about this long
+
+    def for_files(self, count: int, size: float | None) -> "Reading":
+        """A single text file is cut finely enough for a tenth of it to be held out."""
+        return self._replace(piece=int(min(self.piece, max(1000, size / 100)))) if count == 1 and size else self
 
 
 class Record(NamedTuple):
@@ -41,6 +46,9 @@ def choose_field(fields: Iterable[str], text_field: str, name: object) -> str:
     for wanted in (text_field, *text_field.split(",")):
         if wanted in present:
             return wanted
+    for wanted in text_field.lower().split(","):
+        if found := [field for field in present if field.lower() == wanted]:
+            return found[0]
     listed = ", ".join(f"{each:.40}" for each in present[:30])
     raise NoTextField(f"{name} has no field {text_field!r}. Its fields are {listed}: pick one with --text-field.")
 
@@ -76,7 +84,7 @@ class Losses:
     def report(self) -> None:
         entries = list(self.entries.values())
         for entry in entries[:MAX_WARNINGS]:
-            others = f", and so do {entry['count'] - 1:,} more" if entry["count"] > 1 else ""
+            others = f" ({entry['count'] - 1:,} more like it)" if entry["count"] > 1 else ""
             log.warning("%s: record %d %s%s.", entry["file"], entry["record"], entry["fault"], others)
         if rest := entries[MAX_WARNINGS:]:
             count, files = sum(entry["count"] for entry in rest), len({entry["file"] for entry in rest})

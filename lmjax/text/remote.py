@@ -102,6 +102,8 @@ class RemoteFile(io.RawIOBase):
         # Any size spares the request that would ask for it.
         self._stream = self._files.open(self._path, "rb", block_size=0, size=1, headers=headers)
         reply = self._stream.r
+        if reply.url.path.endswith("/"):
+            raise OSError("it is a folder, with no finished manifest.json; a glob such as URL/*.jsonl gives its files")
         version = reply.headers.get("ETag") or reply.headers.get("Last-Modified")
         if self._version not in (None, version):
             raise OSError("it changed while it was being read")

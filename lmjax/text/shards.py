@@ -26,6 +26,7 @@ from lmjax.text.tokenizers import Tokenizer
 Part: TypeAlias = Literal["train", "valid"]
 
 FORMAT_VERSION = 1
+HASHES_NAME = "train.hashes"
 PAGE_BYTES = 8192  # small, so that a row is checked without reading much more than itself
 SUM_BYTES = 8
 BYTES_AT_ONCE = 2**22
@@ -44,11 +45,19 @@ def _page_sums(content: bytes, seed: int) -> bytes:
     )
 
 
+def _open_ended(documents: Sequence[Tokens], tokenizer: Tokenizer) -> Iterator[Tokens]:
+    return (each[:-1] if each[-1] == tokenizer.end_id else each for each in documents)
+
+
 def marked_tokens(documents: Sequence[Tokens], tokenizer: Tokenizer) -> bytes:
     kind = token_type(tokenizer.vocab_size)
     mark = np.full(1, -1, np.int32)  # all ones, in either width
-    open_ended = (each[:-1] if each[-1] == tokenizer.end_id else each for each in documents)
+    open_ended = _open_ended(documents, tokenizer)
     return np.concatenate([mark[:0], *(part for each in open_ended for part in (each, mark))]).astype(kind).tobytes()
+
+
+def token_hashes(documents: Sequence[Tokens], tokenizer: Tokenizer) -> NDArray[np.uint64]:
+    return np.array([checksum(each.astype("<i4")) for each in _open_ended(documents, tokenizer)], np.uint64)
 
 
 def shard_trailer(content: bytes) -> tuple[bytes, str]:
@@ -174,6 +183,16 @@ class Prepared:
                 f"The tokenizer of {whose} does not match the shards in {self}. "
                 f"Prepare the text again with that one: lmjax prepare --tokenizer {whose}."
             )
+
+    def trains_on(self, documents: Sequence[Tokens]) -> NDArray[np.bool_]:
+        """Which of these are among its training documents."""
+        folder = self.location
+        source = Source(remote.inside(folder, HASHES_NAME) if is_remote(folder) else str(Path(folder, HASHES_NAME)))
+        wanted, found = token_hashes(documents, self.tokenizer), np.zeros(len(documents), bool)
+        with source.failures(), source.open() as file:
+            while block := file.read(BYTES_AT_ONCE):
+                found |= np.isin(wanted, np.frombuffer(block, "<u8"))
+        return found
 
     def encoded(self, part: Part) -> Iterator[Tokens]:
         """Each document, through the end token that closes it."""

@@ -152,6 +152,7 @@ def require_path(path: str) -> None:
 def find_sources(path: str) -> list[Source]:
     require_path(path)
     if hub.is_dataset(path):
+        hub.open_dataset.cache_clear()  # it may have changed
         with Source(path).failures():
             return [Source(path, named=False, shard=index) for index in range(hub.open_dataset(path).num_shards)]
     if is_remote(path):
@@ -169,7 +170,9 @@ def find_sources(path: str) -> list[Source]:
         outputs = set(filter(_is_output, folders))
         matches = [match for match in matches if outputs.isdisjoint([match, *match.parents])] or matches
         if prepared := next(filter(is_prepared, matches), None):
-            raise UserError(f"{prepared} holds prepared shards, not raw text. Give it by name, with no glob.")
+            raise UserError(
+                f"{prepared} is already prepared. Name the raw text here, or this folder, with no glob, to train."
+            )
         files = [file for match in matches for file in (_walk(match, skipped) if match.is_dir() else [match])]
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error

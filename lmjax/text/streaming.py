@@ -74,7 +74,7 @@ def line_blocks(paths: Paths, how: Reading, part: Part = "train") -> Iterator[st
     """The text in blocks of whole lines."""
     parts: list[str] = []
     size = 0
-    for text, _, goes_on in read_passages(paths, how, part):
+    for text, _, _, goes_on in read_passages(paths, how, part):
         if parts and not goes_on:
             parts.append("\n")
         if size > BLOCK_CHARACTERS and parts[-1].endswith("\n"):

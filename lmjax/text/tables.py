@@ -26,13 +26,27 @@ def _quoted_or_plain_rows(lines: Iterator[str]) -> Iterator[list[str]]:
     try:
         for row in csv.reader(remembered(), delimiter="\t", strict=True):
             width = width or len(row)
-            if len(row_lines) > 1 and len(row) != width:
+            are_rows = len(row) != width or (width > 1 and all(line.count("\t") == width - 1 for line in row_lines))
+            if len(row_lines) > 1 and are_rows:
                 break
             row_lines.clear()
             yield row
     except csv.Error:
         pass
     yield from (line.removesuffix("\n").split("\t") for line in itertools.chain(row_lines, lines))
+
+
+def _csv_rows(lines: Iterator[str], delimiter: str) -> Iterator[list[str] | None]:
+    """None for a row with text after a closing quote."""
+    reader = csv.reader(lines, delimiter=delimiter, strict=True)
+    while True:
+        try:
+            yield from reader
+            return
+        except csv.Error as error:
+            if "expected after" not in str(error):
+                raise
+            yield None
 
 
 def delimited_records(lines: Iterator[str], source: Source, text_field: str, losses: Losses) -> Iterator[Record]:
@@ -44,14 +58,17 @@ def delimited_records(lines: Iterator[str], source: Source, text_field: str, los
     if header.startswith("sep=") and len(header) == len("sep=,\n"):  # Excel's own hint
         delimiter, header = header[4], next(lines, "")
     lines = itertools.chain([header], lines)
-    rows = _quoted_or_plain_rows(lines) if delimiter == "\t" else csv.reader(lines, delimiter=delimiter, strict=True)
+    rows = _quoted_or_plain_rows(lines) if delimiter == "\t" else _csv_rows(lines, delimiter)
     number = -1
     try:
-        fields = [name.strip() for name in next(rows, [])]
+        fields = [name.strip() for name in next(rows, None) or []]
         column, number = fields.index(choose_field(fields, text_field, source)), 0
-        for number, row in enumerate((row for row in rows if "".join(row).strip()), start=1):
-            # An unquoted comma would cut the text short, or move another column into its place.
-            if len(row) <= column or any(row[len(fields) :]):
+        for number, row in enumerate((row for row in rows if row is None or "".join(row).strip()), start=1):
+            if row is None:
+                losses.damaged(source, number, "has a quote out of place, and was skipped")
+            elif len(fields) == 1:
+                yield Record(number, "text", delimiter.join(row))
+            elif len(row) != len(fields):  # an unquoted comma would cut the text short, or move another column there
                 losses.damaged(source, number, "has the wrong number of fields, and was skipped")
             else:
                 yield Record(number, "text", row[column])

@@ -30,10 +30,17 @@ def from_record(record: dict[str, Any]) -> Tokenizer:
     return KINDS[record["kind"]](**record["fields"])
 
 
-def make_tokenizer(name: str, documents: Sequence[str], vocab_size: int | None) -> Tokenizer:
-    """Train the kind named on `documents`, or open the file named."""
+def make_tokenizer(
+    name: str, documents: Sequence[str], vocab_size: int | None, expect_unknown: bool = False
+) -> Tokenizer:
+    """Train the kind named on `documents`, or open the file named.
+
+    With `expect_unknown`, words seen once are left out of the vocabulary, so that a model gets to see <unk>.
+    """
     if vocab_size is not None and vocab_size < 3:
         raise UserError(f"--vocab-size must be at least 3, not {vocab_size}.")
+    if name == WordTokenizer.kind and expect_unknown:
+        return WordTokenizer.train(documents, vocab_size, min_count=2)
     if name in KINDS:
         return KINDS[name].train(documents, vocab_size)
     if not as_path(name).exists():

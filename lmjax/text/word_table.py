@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeAlias
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from lmjax.interface import Tokens, cpu_cores
+from lmjax.kernels import kernel
 
 Bytes: TypeAlias = NDArray[np.uint8]
 Keys: TypeAlias = NDArray[np.uint64]
@@ -27,7 +27,7 @@ PYTHON_SPACES[[code for code in range(128) if chr(code).isspace()]] = 1
 PYTHON_SPACES[[0xC2, 0xE1, 0xE2, 0xE3]] = 2
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _wide_space(text: Bytes, at: int) -> int:
     """The bytes of the space that starts here, or 0."""
     if text[at] == 0xC2:
@@ -36,7 +36,7 @@ def _wide_space(text: Bytes, at: int) -> int:
     return 3 if 0x2000 <= code <= 0x200A or code in (0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000) else 0
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _split(text: Bytes, ends: Offsets, kinds: Bytes) -> tuple[Keys, Offsets, Offsets]:
     keys, spans = np.empty(len(text), np.uint64), np.empty((len(text), 2), np.int64)
     marks = np.empty(len(ends), np.int64)
@@ -64,7 +64,7 @@ def _split(text: Bytes, ends: Offsets, kinds: Bytes) -> tuple[Keys, Offsets, Off
     return keys[:count], spans[:count], marks
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _look_up(slots: Keys, keys: Keys, next_id: int) -> tuple[Tokens, Offsets]:
     """Ids, and where new words first appear. They are numbered from `next_id`, unless that is MISSING."""
     ids, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)

@@ -34,9 +34,10 @@ class WordTokenizer(Tokenizer):
         self.text_had_unknown = text_had_unknown  # if so, a literal <unk> is an ordinary word, as in Penn Treebank
 
     @classmethod
-    def train(cls, documents: Sequence[str], vocab_size: int | None) -> Self:
+    def train(cls, documents: Sequence[str], vocab_size: int | None, min_count: int = 1) -> Self:
         counts = Counter(word for document in documents for line in document.split("\n") for word in line.split())
-        return cls.from_counts(list(counts), list(counts.values()), vocab_size or cls.default_size)
+        min_count = 1 if cls.unknown_word in counts else min_count  # such a text has had its rare words replaced
+        return cls.from_counts(list(counts), list(counts.values()), vocab_size or cls.default_size, min_count)
 
     @classmethod
     def from_counts(cls, words: list[str], counts: ArrayLike, vocab_size: int | None, min_count: int = 1) -> Self:

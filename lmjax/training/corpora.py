@@ -2,6 +2,7 @@
 
 import abc
 import itertools
+import logging
 import math
 from collections.abc import Sequence
 from pathlib import PurePath
@@ -50,6 +51,7 @@ class _Corpus(abc.ABC):
     characters: float
     kind: TextKind
     digest: str
+    barred: frozenset[str] = frozenset()  # held out, from this corpus or from another in the mixture
 
     @abc.abstractmethod
     def stream(self, tokenizer: Tokenizer, boundaries: Boundaries) -> Stream: ...
@@ -67,8 +69,6 @@ class _InMemory(_Corpus):
         self.train, self.valid = (documents, []) if config.valid else holdout.split(documents, config.holdout)
         self.paths, self.kind, self.digest = paths, text_kind(documents), fingerprint(self.train, self.valid)
         self.characters = sum(map(len, self.train))
-        if not self.train:
-            raise self.too_short("nothing is left to hold out. Give more text")
 
     def stream(self, tokenizer: Tokenizer, boundaries: Boundaries) -> Stream:
         return TokenStream(tokenizer.encode_documents(self.train), boundaries, tokenizer.unknown_id)
@@ -76,6 +76,7 @@ class _InMemory(_Corpus):
 
 class _Raw(_Corpus):
     def __init__(self, raw: RawText, config: TrainConfig, how: Reading) -> None:
+        how = how.for_files(len(raw.sources), raw.size)
         sample, is_whole = raw.sample(how, SAMPLE_CHARACTERS)
         self.train, self.valid = (sample, []) if config.valid else holdout.split_by_hash(sample)
         self.paths, self.kind, self._raw, self._how = raw.paths, text_kind(sample, may_run=False), raw, how
@@ -88,7 +89,7 @@ class _Raw(_Corpus):
         some = [text[:2000] for text in self.train[:: len(self.train) // 100 + 1]]
         tokens = self.characters * sum(map(len, tokenizer.encode_documents(some))) / sum(map(len, some))
         estimate = round(min(tokens, UNKNOWN_TOKENS))
-        return RawStream(self._raw.sources, self._how, self.valid, tokenizer, boundaries, estimate)
+        return RawStream(self._raw.sources, self._how, self.barred, tokenizer, boundaries, estimate)
 
 
 class _Shards(_Corpus):
@@ -155,6 +156,13 @@ class TrainingText:
             self._corpora = [_Raw(raw, config, how) for raw in raws]
         else:
             self._corpora = [_InMemory(paths, config, how) for paths in groups]
+        barred = frozenset(document for corpus in self._corpora for document in corpus.valid)
+        for corpus in self._corpora:
+            corpus.barred = barred
+            if len(self._corpora) > 1:
+                corpus.train = [document for document in corpus.train if document not in barred]
+            if not corpus.train:
+                raise corpus.too_short("nothing is left to hold out. Give more text")
 
     @property
     def characters(self) -> float:
@@ -180,6 +188,17 @@ class TrainingText:
             )
         return own
 
+    def _unseen(self, corpus: _Corpus, tokenizer: Tokenizer) -> list[Tokens]:
+        """A corpus's held-out documents, less those that other shards in the mixture train on."""
+        documents = corpus.held_out(tokenizer)
+        for other in (each for each in self.prepared if each.location not in corpus.paths):
+            if (is_seen := other.trains_on(documents)).any():
+                note = "%d held-out documents of %s are training documents of %s, so validation leaves them out. "
+                note += "lmjax eval would score them, unless the second is prepared with --exclude and the first."
+                logging.getLogger(__name__).warning(note, is_seen.sum(), public_name(corpus.paths[0]), other)
+                documents = list(itertools.compress(documents, ~is_seen))
+        return documents
+
     def tokenized(
         self, tokenizer: Tokenizer, boundaries: Boundaries, context: int
     ) -> tuple[Stream, list[HeldOut], int]:
@@ -195,7 +214,7 @@ class TrainingText:
             if len(stream) < (needed := max(MIN_TRAINING_TOKENS, context)):
                 raise corpus.too_short(f"it has {len(stream)} tokens, and this model needs {needed}. Give more text")
             if not self._valid:
-                valid.append(HeldOut(name, share, corpus.held_out(tokenizer)))
+                valid.append(HeldOut(name, share, self._unseen(corpus, tokenizer)))
                 if not valid[-1].documents:
                     raise corpus.too_short("nothing is held out. Give more text, or --valid")
         return (streams[0] if len(streams) == 1 else Mixture(streams, shares)), valid, min(map(len, streams))

@@ -98,7 +98,9 @@ def _load_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
         settings = {"tokenizer": tokenizer.kind} | settings
     else:
         settings = recipe.choose_tokenizer(settings, text.characters, machine)
-        tokenizer = make_tokenizer(settings["tokenizer"], text.sample, settings.get("vocab_size"))
+        tokenizer = make_tokenizer(
+            settings["tokenizer"], text.sample, settings.get("vocab_size"), text.choices["stream"]
+        )
     boundaries = Boundaries.of(tokenizer, text.kind)
     stream, valid, shortest = text.tokenized(tokenizer, boundaries, settings.get("model.context", 0))
 

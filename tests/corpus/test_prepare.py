@@ -40,8 +40,8 @@ def small_chunks(monkeypatch):
 def test_shards_hold_every_document_once(tmp_path, small_chunks, tokenizer):
     texts = [*pages(99), "Příliš </s> 中文\nkůň"]
     manifest = lmjax.prepare(write_jsonl(tmp_path / "a.jsonl", texts), tmp_path / "out", tokenizer=tokenizer, workers=1)
-    assert set(map(str.strip, read_documents(tmp_path / "out"))) < set(texts)
-    assert tokenizer == "word" or sorted(texts_of(tmp_path / "out")) == sorted(texts)
+    texts[-1] = "<unk> <unk> <unk>\n<unk>" if tokenizer == "word" else texts[-1]  # words seen once
+    assert sorted(map(str.strip, texts_of(tmp_path / "out"))) == sorted(texts)
     shards = manifest["train"]["shards"] + manifest["valid"]["shards"]
     arrays = [np.memmap(tmp_path / "out" / s["file"], manifest["dtype"], "r", shape=s["tokens"]) for s in shards]
     assert sum(map(len, arrays)) == manifest["tokens"] and len(shards) > 5
@@ -50,7 +50,9 @@ def test_shards_hold_every_document_once(tmp_path, small_chunks, tokenizer):
 
 
 def test_ids_past_sixteen_bits_do_not_wrap(tmp_path):
-    texts = [" ".join(f"w{each}" for each in range(first, first + 1000)) + "\n" for first in range(0, 70_000, 1000)]
+    texts = [
+        " ".join(f"w{each // 2}" for each in range(first, first + 1000)) + "\n" for first in range(0, 140_000, 1000)
+    ]
     options = {"tokenizer": "word", "vocab_size": 80_000, "valid_share": 0, "workers": 1}
     assert lmjax.prepare(write_jsonl(tmp_path / "a.jsonl", texts), tmp_path / "out", **options)["dtype"] == "<u4"
     assert read_documents(tmp_path / "out") == texts
@@ -77,6 +79,24 @@ def test_each_rule_drops_what_it_should_and_says_so(tmp_path, small_chunks):
     rules = "exact duplicate", "near duplicate", "mostly repeated spans", "block list", "evaluation overlap"
     assert manifest["dropped"]["documents"] == dict.fromkeys([*rules, "too few sentences"], 1)
     assert manifest["dropped"]["sentences"] == {"repeated span": 10} and manifest["documents_read"] == 68
+
+
+def test_evaluation_sets_count_by_line_and_by_every_field(tmp_path):
+    texts = pages(6)
+    first, second, third = (text.split(". ")[0] for text in texts[:3])
+    (tmp_path / "lines.txt").write_text(f"Something else\n{first}\nand more\n")
+    (tmp_path / "pairs.tsv").write_text(f"one\ttwo\n{second}\t{third}\n")
+    options = {"exclude": [tmp_path / "lines.txt", tmp_path / "pairs.tsv"], "text_field": "text,one,two", "workers": 1}
+    lmjax.prepare(write_jsonl(tmp_path / "a.jsonl", texts), tmp_path / "out", **options)
+    assert sorted(texts_of(tmp_path / "out")) == sorted(texts[3:])
+
+
+def test_another_url_is_other_data(tmp_path, server):
+    for year in ("a", "b"):
+        write_jsonl(tmp_path / year / "train.jsonl", pages(9))
+    lmjax.prepare(f"{server.url}/a/train.jsonl", tmp_path / "out", workers=1)
+    with pytest.raises(UserError, match="other --data"):
+        lmjax.prepare(f"{server.url}/b/train.jsonl", tmp_path / "out", workers=1)
 
 
 def test_language_identification_on_real_text(tmp_path, real_data):

@@ -55,7 +55,7 @@ def test_the_block_list_matches_whole_words_and_phrases():
     assert not any(map(blocked.is_in, ["classic", "assé", "two long words", "vitamin c"]))
 
 
-@given(st.lists(st.text("aBé7 ,\n“中文", max_size=12), max_size=5))
+@given(st.lists(st.text("aBé7 ,\n“。，中文", max_size=12), max_size=5))
 def test_word_hashes_agree_with_a_regular_expression(documents):
     expected = [re.findall("[abé7]+|[中文]", text.lower()) for text in documents]
     words, flat = Words.of(documents), [word for each in expected for word in each]

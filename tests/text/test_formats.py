@@ -77,9 +77,31 @@ def test_an_archive_cut_anywhere_gives_whole_records_and_says_so(tmp_path, caplo
 
 
 def test_a_wrong_length_loses_no_other_record_in_silence(tmp_path, caplog):
-    parts = [warc_record("conversion", b"one", length=40), warc_record("conversion", b"two")]
-    (tmp_path / "a.wet").write_bytes(b"".join([*parts, warc_record("conversion", b"three")]))
-    assert read_documents(tmp_path / "a.wet") == ["one", "three"] and "record 1 has a wrong length" in caplog.text
+    parts = [warc_record("conversion", word) for word in (b"two", b"three", b"four")]
+    (tmp_path / "a.wet").write_bytes(b"".join([warc_record("conversion", b"one", len(parts[0]) + 40), *parts]))
+    assert read_documents(tmp_path / "a.wet") == ["one", "two", "four"]
+    assert "record 1 has a wrong length" in caplog.text and "record 3 is cut off" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected", "faults"),
+    [
+        ("a.tsv", 'id\ttext\n1\t"We will win.\n2\tSo there."\n', ['"We will win.', 'So there."'], 0),
+        (
+            "a.csv",
+            'id,Text,label\n1,good,pos\nshort,neg\n3,Hello, world,\n4,"Hi" he said,x\n5,last,x',
+            ["good", "last"],
+            2,
+        ),
+        ("a.csv", "text\nHello, world\n", ["Hello, world"], 0),
+        ("a.json", '\n{"text": "cut\n{"text": "whole"}\n', ["whole"], 1),
+        ("a.jsonl", '{"text": "a"}\n' * 400 + '{"text": "\udcc5', ["a"] * 400, 1),
+    ],
+    ids=["quotes", "ragged", "one column", "first line", "half a character"],
+)
+def test_doubtful_rows_are_never_misread_in_silence(tmp_path, caplog, name, content, expected, faults):
+    (tmp_path / name).write_bytes(content.encode(errors="surrogateescape"))
+    assert read_documents(tmp_path) == expected and len(caplog.records) == faults
 
 
 def test_a_header_with_no_end_is_reported(tmp_path, caplog):

@@ -2,7 +2,6 @@ import gzip
 import json
 import re
 import unicodedata
-from unittest import mock
 
 import fsspec
 import pytest
@@ -111,8 +110,7 @@ def test_text_past_the_limit_is_refused_without_unpacking_it(tmp_path, monkeypat
 @given(st.text("ab e\u0301\n\r", min_size=1).filter(str.strip))
 def test_the_pieces_of_a_text_file_join_up(tmp_path_factory, text):
     (path := tmp_path_factory.getbasetemp() / "pieces.txt").write_bytes(text.encode())
-    with mock.patch.object(formats, "PIECE", 3):
-        assert read_documents(path) == [formats.normalize(text)]
+    assert read_documents(path, Reading(piece=3)) == [formats.normalize(text)]
 
 
 def test_the_demo_text_repeats_no_paragraph():

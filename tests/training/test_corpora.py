@@ -3,10 +3,14 @@ import json
 import pytest
 
 import lmjax
+from lmjax.config.schema import TrainConfig
 from lmjax.data import raw_streams
+from lmjax.data.boundaries import Boundaries
 from lmjax.interface import UserError
 from lmjax.runs.metrics import read_metrics
 from lmjax.text import streaming
+from lmjax.text.tokenizers import ByteTokenizer
+from lmjax.training.corpora import TrainingText
 from lmjax.training.driver import Driver
 from tests.helpers import LMJAX, TINY, TINY_FLAGS, past, run_lmjax, start_until
 from tests.web import pages, write_jsonl
@@ -58,6 +62,22 @@ def test_resuming_twice_changes_nothing(corpora, tmp_path, server, monkeypatch, 
             lmjax.train(data, tmp_path / "parts", **options, **TINY)
     lmjax.train(data, tmp_path / "parts", **options, **TINY)
     assert losses(tmp_path / "parts") == losses(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("kind", ["prepared", "raw", "in memory"])
+def test_no_corpus_of_a_mixture_is_validated_on_what_another_trains_on(tmp_path, kind):
+    texts, tokenizer = pages(300), ByteTokenizer()
+    data = [write_jsonl(tmp_path / "all.jsonl", texts), write_jsonl(tmp_path / "part.jsonl", texts[3:150])]
+    if kind == "prepared":
+        for file, share in zip(data, (0.05, 0.4), strict=True):
+            lmjax.prepare(file, file.with_suffix(""), tokenizer="byte", valid_share=share, workers=1)
+        data = [file.with_suffix("") for file in data]
+    text = TrainingText(TrainConfig(data=tuple(map(str, data)), mix=(1, 1), stream=kind == "raw"))
+    stream, valid, _ = text.tokenized(tokenizer, Boundaries.of(tokenizer, text.kind), 8)
+    trained = "".join(map(tokenizer.decode, stream.batch(0, 0, 200, 4096).targets))
+    stream.close()
+    assert all(each.documents for each in valid) and sum(page[:50] in trained for page in texts) > 200
+    assert not any(tokenizer.decode(document[:50]) in trained for each in valid for document in each.documents)
 
 
 def test_two_hosts_stream_and_resume_only_as_two(corpora, tmp_path):
