@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import difflib
 import importlib
-import itertools
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
@@ -38,10 +36,6 @@ def from_extra(module: str, extra: str, purpose: str) -> ModuleType:
         raise UserError(f"{purpose} needs {module}. In lmjax's folder, run: pip install '.[{extra}]'") from error
 
 
-def cpu_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Scorer(Protocol):
     """Log-probabilities of given text, NumPy in and out."""
 
@@ -53,7 +47,7 @@ class Scorer(Protocol):
     def by_line(self) -> bool:
         """Whether it starts anew at each line, so that blank lines mean nothing to it."""
 
-    def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> list[NDArray[np.float64]]:
+    def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> Sequence[NDArray[np.float64]]:
         """Nats for every token of every document, each document read after the start token."""
 
 
@@ -88,11 +82,6 @@ class Stepper(Protocol):
 
     def step(self, state: Any, tokens: Int[Array, " batch"]) -> tuple[Float[Array, "batch vocab"], Any]:
         """Read one more token in each row."""
-
-
-def pieces_of(whole: NDArray[Any], lengths: Iterable[int]) -> list[NDArray[Any]]:
-    """As `numpy.split`, which is several times slower on many short pieces."""
-    return [whole[start:end] for start, end in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
 
 
 def default_stride(window: int) -> int:

@@ -4,7 +4,7 @@ import abc
 import functools
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, overload
 
@@ -18,7 +18,7 @@ from lmjax.evaluation.perplexity import Evaluation, evaluate
 from lmjax.evaluation.sentences import Score, score_sentences
 from lmjax.interface import Candidate, Generation, Scorer, Stepper, Tokens, UserError
 from lmjax.text.formats import normalize
-from lmjax.text.reading import Paths, read_documents
+from lmjax.text.reading import Passage, Paths, documents_of, read_passages
 from lmjax.text.records import Reading
 from lmjax.text.shards import Prepared
 from lmjax.text.tokenizers import Tokenizer
@@ -36,7 +36,7 @@ def require_count(name: str, value: int, low: int, high: float = math.inf) -> No
 
 
 def _texts(texts: str | Sequence[str]) -> list[str]:
-    return [normalize(text) for text in ([texts] if isinstance(texts, str) else texts)]
+    return list(map(normalize, [texts] if isinstance(texts, str) else texts))
 
 
 class Model(abc.ABC):
@@ -71,6 +71,12 @@ class Model(abc.ABC):
     def _held_out(self, paths: Sequence[str], how: Reading, holdout: Holdout) -> list[str]:
         raise UserError("Only a training run holds text out. Leave out --holdout, and give other text.")
 
+    def _evaluate(self, passages: Iterable[Passage], stride: int | None) -> Evaluation:
+        return evaluate(self.scorer, self.tokenizer, documents_of(passages), stride)
+
+    def _in_parts(self, score: Callable[[Sequence[str]], list[Score]], sentences: Sequence[str]) -> list[Score]:
+        return score(sentences)
+
     @functools.cached_property
     def _decoder(self) -> "Decoder":
         from lmjax.decoding.generation import Decoder
@@ -98,12 +104,10 @@ class Model(abc.ABC):
         for prepared in shards:
             if prepared.tokenizer.unknown_id is not None:  # others give back their text, for any model to score
                 prepared.require_tokenizer(self.tokenizer, self.name)
-        is_whole = len(shards) == len(paths)
-        documents = (
-            read_documents(paths, how, "valid") if is_whole or not holdout else self._held_out(paths, how, holdout)
-        )
         with self._failures():
-            return evaluate(self.scorer, self.tokenizer, documents, stride)
+            if holdout and len(shards) < len(paths):
+                return evaluate(self.scorer, self.tokenizer, self._held_out(paths, how, holdout), stride)
+            return self._evaluate(read_passages(paths, how, "valid"), stride)
 
     @overload
     def score(self, text: str, *, end: bool = True, per_token: bool = False) -> Score: ...  # type: ignore[overload-overlap]
@@ -112,9 +116,12 @@ class Model(abc.ABC):
     def score(self, text: str | Sequence[str], *, end: bool = True, per_token: bool = False) -> Score | list[Score]:
         """The log-probability of a sentence, or of each in a list: after the start token, through the end token."""
         end_id = self.boundaries.sentence if end else None
+
+        def score_part(texts: Sequence[str]) -> list[Score]:
+            return score_sentences(self.sentence_scorer, self.tokenizer, _texts(texts), end_id, per_token)
+
         with self._failures():
-            scores = score_sentences(self.sentence_scorer, self.tokenizer, _texts(text), end_id, per_token)
-        return scores[0] if isinstance(text, str) else scores
+            return score_part([text])[0] if isinstance(text, str) else self._in_parts(score_part, list(text))
 
     def predict(self, text: str, *, top: int = 10) -> list[Candidate]:
         """The likeliest tokens after `text`."""

@@ -1,9 +1,10 @@
 """N-gram models: training, saving and using one."""
 
 import functools
+import itertools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ from numpy.typing import NDArray
 from lmjax.api.model import Model, require_count
 from lmjax.config.schema import Smoothing
 from lmjax.data.boundaries import Boundaries
+from lmjax.evaluation.perplexity import Evaluation, Totals, summarize, totals
+from lmjax.evaluation.sentences import Score
 from lmjax.files import is_remote
 from lmjax.interface import Stepper, Tokens, UserError, suggestion
 from lmjax.ngram import binary
@@ -26,13 +29,17 @@ from lmjax.ngram.smoothers import TUNED, Smoother
 from lmjax.ngram.text import Vocabulary, read_training_text, read_tuning_text, split_lines
 from lmjax.ngram.trie import MAX_ORDER
 from lmjax.ngram.tuning import HeldOutCounts
-from lmjax.text.reading import Paths
+from lmjax.text.reading import Passage, Paths, line_blocks
 from lmjax.text.records import Reading
 from lmjax.text.sources import Source
 from lmjax.text.tokenizers import Tokenizer
 from lmjax.text.words import WordTokenizer
+from lmjax.threads import in_threads
 
 log = logging.getLogger(__name__)
+
+CHARACTERS_A_TASK = 2**20
+SENTENCES_A_TASK = 8000
 
 
 def _is_arpa_name(path: Path) -> bool:
@@ -82,6 +89,18 @@ class NgramModel(Model):
 
     def next_log_probs(self, prompt: Tokens) -> NDArray[np.float64]:
         return self.trie.next_log_probs(np.append(np.int32(self.trie.boundary), prompt))
+
+    def _evaluate(self, passages: Iterable[Passage], stride: int | None) -> Evaluation:
+        """Lines stand alone, so text of any length goes through in blocks that stay in the cache, on all cores."""
+
+        def block_totals(block: tuple[str, int]) -> Totals:
+            return totals(self.trie, self.tokenizer, block[:1])._replace(documents=block[1])
+
+        return summarize(in_threads(block_totals, line_blocks(passages, CHARACTERS_A_TASK)), self.trie, stride)
+
+    def _in_parts(self, score: Callable[[Sequence[str]], list[Score]], sentences: Sequence[str]) -> list[Score]:
+        parts = (sentences[first : first + SENTENCES_A_TASK] for first in range(0, len(sentences), SENTENCES_A_TASK))
+        return list(itertools.chain.from_iterable(in_threads(score, parts)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As ARPA if the name ends in `.arpa` or `.arpa.gz`, else in lmjax's own format."""

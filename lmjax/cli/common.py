@@ -33,6 +33,8 @@ LIST_FLAGS = ("--data", "--valid", "--plugin", "--prompt", "--mix", "--exclude",
 
 # All of C0 and C1 but tab and newline: a model can emit any byte, and these would drive the terminal.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_C0 = bytes(code for code in range(128) if _CONTROLS.match(chr(code)))
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
 def _join_repeats(arguments: list[str]) -> list[str]:
@@ -77,18 +79,26 @@ def argument_text(argument: str) -> str:
 
 
 def visible(text: str) -> str:
-    return text if text.isprintable() else _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+    # Searching the bytes first is several times quicker, and they are nearly always clean.
+    raw = text.encode(errors="ignore")
+    if len(raw.translate(None, _C0)) == len(raw) and not re.search(b"\xc2[\x80-\x9f]", raw):
+        return text
+    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def json_line(record: Any) -> str:
+    """JSON has no infinity, so that is null."""
+    return _ENCODER.encode(_plain(record)) + "\n"
 
 
 def print_json(record: Any) -> None:
-    """JSON has no infinity, so that is null."""
-    print(json.dumps(_plain(record), ensure_ascii=False))
+    print(json_line(record), end="")
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    if isinstance(value, str | int | None):
+    if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, list | tuple):
         return list(map(_plain, value))

@@ -1,16 +1,23 @@
 """lmjax score"""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import tyro
 
 import lmjax
-from lmjax.cli.common import Encoding, Json, ModelName, Plugins, Strict, TextField, option, parse, print_json, visible
+from lmjax.cli.common import Encoding, Json, ModelName, Plugins, Strict, TextField, json_line, option, parse, visible
 from lmjax.cli.flags import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Precision
 
 LINES_AT_ONCE = 50_000
+
+
+def _text_lines(score: Any) -> str:
+    line = f"{score.logprob:.4f}\t{score.tokens}\t{score.text}\n"
+    if score.per_token:
+        line += "".join(f"  {part.surprisal:8.3f} bits  {part.token!r}\n" for part in score.per_token)
+    return line
 
 
 def command(
@@ -33,13 +40,8 @@ def command(
     loaded = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel))
     lines = loaded.from_lead(lambda: read_lines(file, Reading(encoding, text_field, strict)))
     for first in range(0, len(lines), LINES_AT_ONCE):
-        for score in loaded.score(lines[first : first + LINES_AT_ONCE], end=end, per_token=per_token):
-            if json:
-                print_json(score)
-                continue
-            sys.stdout.write(f"{score.logprob:.4f}\t{score.tokens}\t{visible(score.text)}\n")
-            for part in score.per_token or ():
-                print(f"  {part.surprisal:8.3f} bits  {part.token!r}")
+        scores = loaded.score(lines[first : first + LINES_AT_ONCE], end=end, per_token=per_token)
+        sys.stdout.write("".join(map(json_line, scores)) if json else visible("".join(map(_text_lines, scores))))
 
 
 def run(arguments: list[str]) -> None:

@@ -18,13 +18,14 @@ from lmjax.corpus.workers import start_workers
 from lmjax.data.boundaries import record_kind
 from lmjax.data.holdout import hash_limit
 from lmjax.files import is_remote, replacing, write_record
-from lmjax.interface import UserError, cpu_cores
+from lmjax.interface import UserError
 from lmjax.text import hub
 from lmjax.text.reading import Paths, documents_of, no_text, read_lines, read_passages
 from lmjax.text.records import Reading
 from lmjax.text.shards import FORMAT_VERSION, HASHES_NAME, Prepared, token_type
 from lmjax.text.sources import MANIFEST_NAME, Source, find_sources, public_name
 from lmjax.text.tokenizer_files import FILE_NAME, KINDS, load_tokenizer, make_tokenizer
+from lmjax.threads import cpu_cores
 
 log = logging.getLogger(__name__)
 

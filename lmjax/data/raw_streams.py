@@ -112,7 +112,7 @@ class RawStream(Stream):
         order = np.random.default_rng([seed, *start]).permutation(len(documents))
         encoded = self._tokenizer.encode_documents([documents[each] for each in order])
         repeats = -(-context // sum(map(len, encoded)))  # an epoch's last window may be shorter than a row
-        window = TokenStream(encoded * repeats, self._boundaries)
+        window = TokenStream([*encoded] * repeats, self._boundaries)
         if index + 1 == len(self._starts):
             self._starts.append((first_row + rows_per_epoch(len(window), context), following))
         return window

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lmjax.evaluation.perplexity import joined
-from lmjax.interface import Scorer, Tokens, pieces_of
+from lmjax.interface import Scorer, Tokens
+from lmjax.ragged import Ragged
 
 EM_ROUNDS = 1000
 EM_TOLERANCE = 1e-7
@@ -49,14 +49,14 @@ class MixtureScorer:
 
     def each_log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> NDArray[np.float64]:
         """A row a member. One with a shorter window slides by the same share of it."""
-        rows = []
+        rows, tokens = [], Ragged.of(documents)
         for member, ids in zip(self.members, self.renumberings, strict=True):
             own_stride = stride and max(1, stride * member.window // self.window)
-            rows.append(joined(member.log_probs([ids[document] for document in documents], own_stride)))
+            rows.append(Ragged.of(member.log_probs(tokens.with_values(ids[tokens.flat]), own_stride)).flat)
         return np.array(rows)
 
-    def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> list[NDArray[np.float64]]:
-        return pieces_of(mixed(self.each_log_probs(documents, stride), self.weights), map(len, documents))
+    def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> Ragged:
+        return Ragged.of(documents).with_values(mixed(self.each_log_probs(documents, stride), self.weights))
 
 
 @dataclass(frozen=True)
@@ -69,17 +69,16 @@ class Cache:
     window = 1  # it needs no stride
     by_line = False
 
-    def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> list[NDArray[np.float64]]:
-        lengths, start = [len(document) + 1 for document in documents], np.array([self.start_id], np.int32)
-        tokens = np.concatenate([part for document in documents for part in (start, document)])
-        places = np.arange(len(tokens))
-        held = np.minimum(places - np.repeat(np.cumsum(lengths) - lengths, lengths), self.size)
+    def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> Ragged:
+        started = Ragged.of(documents).with_token(self.start_id)
+        tokens, places = started.flat, np.arange(len(started.flat))
+        held = np.minimum(places - np.repeat(started.starts, started.lengths), self.size)
         # Sorted by token and then place, a token's earlier occurrences lie just before it.
         keys = np.sort(tokens.astype(np.int64) << 32 | places)
         at, counts = keys & (2**32 - 1), np.empty(len(tokens))
         counts[at] = places - np.searchsorted(keys, keys - held[at])
         with np.errstate(divide="ignore"):
-            return [piece[1:] for piece in pieces_of(np.log(counts / np.maximum(held, 1)), lengths)]
+            return started.with_values(np.log(counts / np.maximum(held, 1))).without_firsts()
 
     def next_log_probs(self, history: Tokens) -> NDArray[np.float64]:
         held = history[-self.size :]

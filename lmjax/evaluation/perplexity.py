@@ -2,15 +2,15 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lmjax.evaluation.windows import resolve_stride
-from lmjax.interface import Scorer, Tokens, pieces_of
+from lmjax.interface import Scorer, Tokens
+from lmjax.ragged import Ragged
 from lmjax.text.reading import as_lines
 from lmjax.text.tokenizers import OUTSIDE, Tokenizer
 
@@ -46,42 +46,54 @@ def total_nll(scorer: Scorer, documents: Sequence[Tokens], stride: int | None = 
     return -math.fsum(scores.sum() for scores in scorer.log_probs(documents, stride))
 
 
-def joined(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-
 def as_read(scorer: Scorer, documents: Sequence[str]) -> Sequence[str]:
     return list(map(as_lines, documents)) if scorer.by_line else documents
 
 
-def evaluate(scorer: Scorer, tokenizer: Tokenizer, documents: Sequence[str], stride: int | None = None) -> Evaluation:
-    stride, documents = resolve_stride(stride, scorer.window), as_read(scorer, documents)
+class Totals(NamedTuple):
+    """What adds up over the parts of a text."""
+
+    documents: int
+    tokens: int
+    words: int
+    characters: int
+    bytes: int
+    oov: int
+    impossible: int
+    nll: float
+    known_nll: float
+
+
+def totals(scorer: Scorer, tokenizer: Tokenizer, documents: Sequence[str], stride: int | None = None) -> Totals:
+    documents = as_read(scorer, documents)
     encoded, words = tokenizer.encode_counting(documents)
-    ids = joined(encoded)
-    outside = np.flatnonzero(ids == OUTSIDE)
-    ids[outside] = tokenizer.unknown_id or 0
-    scores = joined(scorer.log_probs(pieces_of(ids, map(len, encoded)), stride))
-    nll, tokens = -float(scores.sum()), len(ids)
+    outside = np.flatnonzero(encoded.flat == OUTSIDE)
+    encoded.flat[outside] = tokenizer.unknown_id or 0
+    scores = Ragged.of(scorer.log_probs(encoded, stride)).flat
+    nll = -float(scores.sum())
     impossible = int(np.isinf(scores).sum()) if nll == math.inf else 0
     scores[outside] = 0
-    characters = sum(map(len, documents))
     size = sum(len(document) if document.isascii() else len(document.encode()) for document in documents)
+    counts = len(documents), len(scores), words, sum(map(len, documents)), size, len(outside), impossible
+    return Totals(*counts, nll, -float(scores.sum()))
+
+
+def summarize(parts: Iterable[Totals], scorer: Scorer, stride: int | None = None) -> Evaluation:
+    stride = resolve_stride(stride, scorer.window)
+    whole = Totals(*map(sum, zip(*parts, strict=True)))
     return Evaluation(
-        documents=len(documents),
-        tokens=tokens,
-        words=words,
-        characters=characters,
-        bytes=size,
-        oov=len(outside),
-        impossible=impossible,
-        nll=nll,
-        loss=nll / tokens,
-        perplexity=perplexity(nll / tokens),
-        perplexity_without_oov=perplexity(-float(scores.sum()) / (tokens - len(outside))),
-        word_perplexity=perplexity(nll / words),
-        bits_per_char=nll / math.log(2) / characters,
-        bits_per_byte=nll / math.log(2) / size,
+        **{name: value for name, value in whole._asdict().items() if name != "known_nll"},
+        loss=whole.nll / whole.tokens,
+        perplexity=perplexity(whole.nll / whole.tokens),
+        perplexity_without_oov=perplexity(whole.known_nll / (whole.tokens - whole.oov)),
+        word_perplexity=perplexity(whole.nll / whole.words),
+        bits_per_char=whole.nll / math.log(2) / whole.characters,
+        bits_per_byte=whole.nll / math.log(2) / whole.bytes,
         policy=POLICIES[scorer.by_line],
         window=scorer.window,
         stride=stride,
     )
+
+
+def evaluate(scorer: Scorer, tokenizer: Tokenizer, documents: Sequence[str], stride: int | None = None) -> Evaluation:
+    return summarize([totals(scorer, tokenizer, documents, resolve_stride(stride, scorer.window))], scorer, stride)

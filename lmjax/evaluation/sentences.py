@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lmjax.evaluation.perplexity import joined
-from lmjax.interface import Scorer, Tokens, pieces_of
+from lmjax.interface import Scorer, Tokens
+from lmjax.ragged import Ragged
 from lmjax.text.tokenizers import Tokenizer
 
 
@@ -19,7 +19,7 @@ class TokenScore:
     surprisal: float  # bits
 
 
-@dataclass(frozen=True)
+@dataclass  # freezing would make each take as long as an n-gram takes to score it
 class Score:
     text: str
     logprob: float  # nats
@@ -32,17 +32,12 @@ def score_sentences(
 ) -> list[Score]:
     if not sentences:
         return []
-    encoded = tokenizer.encode_each(sentences)
-    lengths = [len(ids) + (end_id is not None) for ids in encoded]
-    if end_id is not None:
-        end = np.array([end_id], np.int32)
-        encoded = pieces_of(np.concatenate([part for ids in encoded for part in (ids, end)]), lengths)
-    scores = scorer.log_probs(encoded)
-    owners = np.repeat(np.arange(len(lengths)), lengths)
-    totals = np.bincount(owners, joined(scores), len(lengths)).astype(float).tolist()
+    encoded = Ragged.of(tokenizer.encode_each(sentences))
+    encoded = encoded if end_id is None else encoded.with_token(end_id, at_end=True)
+    scores = Ragged.of(scorer.log_probs(encoded))
 
     def parts(ids: Tokens, nats: NDArray[np.float64]) -> list[TokenScore]:
         return list(map(TokenScore, map(tokenizer.token_name, ids), nats.tolist(), (nats / -np.log(2)).tolist()))
 
     details = map(parts, encoded, scores) if per_token else itertools.repeat(None)
-    return list(map(Score, sentences, totals, lengths, details))
+    return list(map(Score, sentences, scores.sums(), encoded.lengths.tolist(), details))

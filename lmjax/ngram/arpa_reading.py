@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import IO
 
 import numpy as np
@@ -13,7 +14,7 @@ from lmjax.ngram.arpa_lines import BadLine, Lines, Section, parse_lines
 from lmjax.ngram.arpa_writing import END, START, TOKENIZER_COMMENT, token_names
 from lmjax.ngram.binary import Stored
 from lmjax.ngram.estimation import CLOSED_UNKNOWN
-from lmjax.ngram.trie import MAX_ORDER, Trie, find_children, join_levels, read_only
+from lmjax.ngram.trie import MAX_ORDER, Nodes, Places, Trie, find_children, join_levels, read_only
 from lmjax.text.formats import decoded, normalize
 from lmjax.text.records import MAX_DOCUMENT
 from lmjax.text.sources import Source
@@ -21,6 +22,7 @@ from lmjax.text.tokenizer_files import from_record
 from lmjax.text.tokenizers import Tokenizer
 from lmjax.text.word_table import MISSING, WordTable
 from lmjax.text.words import WordTokenizer
+from lmjax.threads import in_threads
 
 BLOCK = 2**20  # characters
 MOST_PREAMBLE_LINES = 1000
@@ -173,6 +175,10 @@ def _unigrams(section: Section, tokenizer: Tokenizer) -> Section:
     return Section(np.arange(tokenizer.vocab_size, dtype=np.int32), log_probs, backoffs)
 
 
+def _find(level: tuple[Nodes, Nodes], wanted: tuple[Places, Tokens]) -> Places:
+    return find_children(*level, *wanted)
+
+
 def _build(unigrams: Section, longer: Sequence[Section], boundary: int, name: object) -> Trie:
     """An order at a time, following every longer n-gram down to its node there."""
     words, log_probs, backoffs = [unigrams.tokens.view(np.uint32)], [unigrams.log_probs], [unigrams.backoffs]
@@ -190,7 +196,7 @@ def _build(unigrams: Section, longer: Sequence[Section], boundary: int, name: ob
             first = np.append(0, np.cumsum(np.bincount(keys >> 32, minlength=len(words[-1])))).astype(np.uint32)
             level = read_only(first), read_only(keys.astype(np.uint32))
             below = list(zip(nodes[index + 1 :], wanted[1:], strict=True))
-            found = [find_children(*level, parents, tokens) for parents, tokens in below]
+            found = list(in_threads(partial(_find, level), below))
             lost = [parents[at < 0] << 32 | tokens[at < 0] for (parents, tokens), at in zip(below, found, strict=True)]
             if not len(blanks := np.unique(np.concatenate([keys[:0], *lost]))):
                 break

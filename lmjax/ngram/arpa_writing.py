@@ -5,7 +5,6 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -13,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmjax.files import replacing
-from lmjax.interface import UserError, cpu_cores
+from lmjax.interface import UserError
 from lmjax.kernels import kernel
 from lmjax.ngram.binary import Stored
 from lmjax.ngram.trie import Floats, Nodes, Places, Trie
 from lmjax.text.tokenizers import Tokenizer
 from lmjax.text.word_table import Bytes
 from lmjax.text.words import WordTokenizer
+from lmjax.threads import in_threads
 
 TOKENIZER_COMMENT = "# lmjax tokenizer: "
 START, END = "<s>", "</s>"
@@ -142,7 +142,5 @@ def write_arpa(path: Path, model: Stored) -> None:
         # A gzip file may be many members, so all cores can pack it.
         return gzip.compress(content, compresslevel=3, mtime=0) if path.suffix.lower() == ".gz" else content
 
-    parts = list(_parts(model, names))
-    with replacing(path) as file, ThreadPoolExecutor(cpu_cores()) as pool:
-        for first in range(0, len(parts), 4 * cpu_cores()):
-            file.writelines(pool.map(made, parts[first : first + 4 * cpu_cores()]))
+    with replacing(path) as file:
+        file.writelines(in_threads(made, _parts(model, names)))

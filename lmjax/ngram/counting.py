@@ -6,16 +6,17 @@ token that comes next gives the n-grams one longer, already in the order of the 
 
 import itertools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmjax.interface import Tokens, cpu_cores
+from lmjax.interface import Tokens
 from lmjax.kernels import kernel
 from lmjax.ngram.trie import Nodes
+from lmjax.threads import cpu_cores, in_threads
 
 Entries: TypeAlias = NDArray[np.uint64]  # the next token in the high half, the place in the low
 
@@ -104,14 +105,13 @@ def _count_runs(entries: Entries, bounds: Nodes, starts_run: NDArray[np.bool_]) 
 @kernel
 def _describe_runs(
     entries: Entries,
-    bounds: Nodes,
     starts_run: NDArray[np.bool_],
-    node: int,
     level: Level,
-    firsts: Nodes,
     ids: tuple[Nodes, Nodes],
+    part: tuple[Nodes, int, int],
 ) -> None:
-    """One n-gram a run, numbered from `node`. `ids` give the n-gram at each place: of the order below, and of this."""
+    """One n-gram a run. `ids` give the n-gram at each place: of the order below, and of this."""
+    bounds, node, first_group = part
     low, high, first_node = np.int64(bounds[0]), np.int64(bounds[-1]), node
     before = np.empty(high - low + 1, np.uint32)  # runs before each entry
     run_start = int(low)
@@ -125,7 +125,7 @@ def _describe_runs(
             ids[1][place] = own
     before[high - low] = node
     for group in range(len(bounds) - 1):
-        firsts[group] = before[bounds[group] - low]
+        level.firsts[first_group + group] = before[bounds[group] - low]
     for each in range(first_node, node):
         level.suffixes[each] = ids[0][np.uint64(level.suffixes[each]) + np.uint64(1)]
 
@@ -145,7 +145,7 @@ def _drop_ended(entries: Entries, level: Level, boundary: int) -> Nodes:
 
 
 @kernel
-def _take_next(entries: Entries, following: Nodes) -> None:
+def _take_next(following: Nodes, entries: Entries) -> None:
     for index in range(len(entries)):
         place = entries[index] & _LOW
         entries[index] = np.uint64(following[place]) << _HALF | place
@@ -173,33 +173,26 @@ def count_ngrams(
             entries[low:high].sort()
         return _count_runs(entries, own, starts_run)
 
-    with ThreadPoolExecutor(cpu_cores()) as pool:
-        for length in range(2, order + 1):
-            if length > 2:
-                bounds = _drop_ended(entries, levels[-1], boundary)
-                entries = entries[: bounds[-1]]
-                list(pool.map(_take_next, np.array_split(entries, cpu_cores()), [tokens[length - 1 :]] * cpu_cores()))
-            # Parts of whole groups, with about as many entries each.
-            shares = np.linspace(0, len(entries), 1 + max(4 * cpu_cores(), len(entries) >> 20))[1:-1].astype(np.uint32)
-            cuts = np.unique([0, *np.searchsorted(bounds, shares), len(bounds) - 1])
-            parts = [bounds[low : high + 1] for low, high in itertools.pairwise(cuts)]
-            starts = np.cumsum([0, *pool.map(sort_part, parts)]).tolist()
-            require_room(length, starts[-1])
-            words, counts, suffixes = (np.empty(starts[-1], np.uint32) for _ in range(3))
-            level = Level(words, counts, suffixes, np.empty(len(bounds), np.uint32), nothing)
-            level.firsts[-1] = starts[-1]
-            ids = np.empty(len(tokens), np.uint32) if length < order else nothing
-            tasks = [
-                pool.submit(
-                    _describe_runs, entries, part, starts_run, start, level, level.firsts[cut:], (shorter_ids, ids)
-                )
-                for part, start, cut in zip(parts, starts, cuts, strict=False)
-            ]
-            for task in tasks:
-                task.result()
-            if halves:
-                nodes = np.cumsum(starts_run[: len(entries)], dtype=np.uint32) - np.uint32(1)
-                level = level._replace(early=tally(nodes[entries & _LOW < middle], starts[-1]))
-            levels.append(level)
-            shorter_ids = ids
+    for length in range(2, order + 1):
+        if length > 2:
+            bounds = _drop_ended(entries, levels[-1], boundary)
+            entries = entries[: bounds[-1]]
+            list(in_threads(partial(_take_next, tokens[length - 1 :]), np.array_split(entries, cpu_cores())))
+        # Parts of whole groups, with about as many entries each.
+        shares = np.linspace(0, len(entries), 1 + max(4 * cpu_cores(), len(entries) >> 20))[1:-1].astype(np.uint32)
+        cuts = np.unique([0, *np.searchsorted(bounds, shares), len(bounds) - 1])
+        parts = [bounds[low : high + 1] for low, high in itertools.pairwise(cuts)]
+        starts = np.cumsum([0, *in_threads(sort_part, parts)]).tolist()
+        require_room(length, starts[-1])
+        words, counts, suffixes = (np.empty(starts[-1], np.uint32) for _ in range(3))
+        level = Level(words, counts, suffixes, np.empty(len(bounds), np.uint32), nothing)
+        level.firsts[-1] = starts[-1]
+        ids = np.empty(len(tokens), np.uint32) if length < order else nothing
+        describe = partial(_describe_runs, entries, starts_run, level, (shorter_ids, ids))
+        list(in_threads(describe, zip(parts, starts, cuts.tolist(), strict=False)))
+        if halves:
+            nodes = np.cumsum(starts_run[: len(entries)], dtype=np.uint32) - np.uint32(1)
+            level = level._replace(early=tally(nodes[entries & _LOW < middle], starts[-1]))
+        levels.append(level)
+        shorter_ids = ids
     return Counts(levels, boundary)

@@ -1,18 +1,17 @@
 """From counts and a smoother's rules to probabilities and back-off weights."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmjax.interface import cpu_cores
 from lmjax.kernels import kernel
 from lmjax.ngram.counting import Counts, Level
 from lmjax.ngram.smoothers import UNAIDED, Rule, Smoother
 from lmjax.ngram.trie import Floats, Nodes, Trie, join_levels
+from lmjax.threads import in_threads
 
 Doubles: TypeAlias = NDArray[np.float64]
 
@@ -92,25 +91,24 @@ def estimate(smoother: Smoother, thresholds: Sequence[int], closed_to: int | Non
         if order > 1:
             _log(weights, backoffs[starts[order - 2] + first :][: len(weights)])
 
-    with ThreadPoolExecutor(cpu_cores()) as pool:
-        for order, level in enumerate(counts.levels, start=1):
-            adjusted, lower, contexts = smoother.adjusted_counts(order), probs, slice(0, len(level.firsts) - 1)
-            if smoother.name in UNAIDED and order < len(sizes):
-                # Only near a line's start is a shorter context the longest there is.
-                probs = lower[level.suffixes]
-                contexts = slice(counts.boundary, counts.boundary + 1) if order == 2 else counts.opening(order - 1)
-            else:
-                probs = np.empty(len(level.words))
-            firsts = level.firsts[contexts.start : contexts.stop + 1]
-            if len(firsts) > 1:
-                seen = int(np.count_nonzero(firsts[1:] > firsts[:-1]))
-                rule = smoother.rule(order, adjusted[firsts[0] : firsts[-1]], seen)
-                apply = partial(_apply, rule, level, adjusted, thresholds[order - 1], words, lower, probs)
-                task = partial(estimate_part, order, apply, contexts.stop)
-                list(pool.map(task, range(contexts.start, contexts.stop, CONTEXTS_A_TASK)))
-            if order == 1 and closed_to is not None:
-                probs[closed_to] = max(probs[closed_to], CLOSED_UNKNOWN)
-            _log(probs, log_probs[starts[order - 1] : starts[order]])
+    for order, level in enumerate(counts.levels, start=1):
+        adjusted, lower, contexts = smoother.adjusted_counts(order), probs, slice(0, len(level.firsts) - 1)
+        if smoother.name in UNAIDED and order < len(sizes):
+            # Only near a line's start is a shorter context the longest there is.
+            probs = lower[level.suffixes]
+            contexts = slice(counts.boundary, counts.boundary + 1) if order == 2 else counts.opening(order - 1)
+        else:
+            probs = np.empty(len(level.words))
+        firsts = level.firsts[contexts.start : contexts.stop + 1]
+        if len(firsts) > 1:
+            seen = int(np.count_nonzero(firsts[1:] > firsts[:-1]))
+            rule = smoother.rule(order, adjusted[firsts[0] : firsts[-1]], seen)
+            apply = partial(_apply, rule, level, adjusted, thresholds[order - 1], words, lower, probs)
+            task = partial(estimate_part, order, apply, contexts.stop)
+            list(in_threads(task, range(contexts.start, contexts.stop, CONTEXTS_A_TASK)))
+        if order == 1 and closed_to is not None:
+            probs[closed_to] = max(probs[closed_to], CLOSED_UNKNOWN)
+        _log(probs, log_probs[starts[order - 1] : starts[order]])
     all_words = np.concatenate([level.words for level in counts.levels])
     children = join_levels([level.firsts for level in counts.levels[1:]], sizes)
     trie = Trie(sizes, counts.boundary, all_words, log_probs, backoffs, children)

@@ -10,16 +10,17 @@ from lmjax.config.settings import as_paths
 from lmjax.interface import Tokens, UserError
 from lmjax.ngram.counting import tally
 from lmjax.ngram.room import Room
-from lmjax.text.reading import Paths, as_lines, read_lines
+from lmjax.text.reading import Paths, as_lines, line_blocks, read_lines, read_passages
 from lmjax.text.records import Reading
 from lmjax.text.shards import Prepared
-from lmjax.text.streaming import BLOCK_CHARACTERS, RawText, line_blocks
+from lmjax.text.streaming import RawText
 from lmjax.text.tokenizer_files import make_tokenizer
 from lmjax.text.tokenizers import Tokenizer
 from lmjax.text.word_table import WordTable
 from lmjax.text.words import WordTokenizer
 
 RESERVED_WORDS = ("<s>", "</s>", WordTokenizer.unknown_word)
+BLOCK_CHARACTERS = 2**23
 HELD_OUT_LINE = 10  # one in this many
 PACKED_GUESS = 0.7  # the size of packed files is an estimate, so it is taken low
 
@@ -41,10 +42,10 @@ class Vocabulary:
         make_tokenizer(self.tokenizer, ["a"], self.vocab_size)  # a mistake is heard of before the text is read
 
 
-def _watched(blocks: Iterable[str], paths: Sequence[str], room: Room, tokenizer: str) -> Iterator[str]:
+def _watched(blocks: Iterable[tuple[str, int]], paths: Sequence[str], room: Room, tokenizer: str) -> Iterator[str]:
     """Ask for room at the first block, from the files' size, and again as the text grows past that."""
     size = read = 0.0
-    for index, block in enumerate(blocks):
+    for index, (block, _) in enumerate(blocks):
         if index == 0:
             sample = block[: 2**18]
             units = len(sample.split()) if tokenizer not in ("char", "byte") else len(sample)
@@ -56,7 +57,7 @@ def _watched(blocks: Iterable[str], paths: Sequence[str], room: Room, tokenizer:
         yield block
 
 
-def _started(parts: list[Tokens], boundary: int) -> Tokens:
+def _started(parts: Sequence[Tokens], boundary: int) -> Tokens:
     return np.concatenate([np.array([boundary], np.int32), *parts])
 
 
@@ -74,7 +75,7 @@ def _read_words(blocks: Iterable[str], wanted: Vocabulary, how: Reading) -> tupl
 
 
 def read_training_text(data: Paths, how: Reading, wanted: Vocabulary, room: Room) -> tuple[Tokenizer, Tokens]:
-    blocks = _watched(line_blocks(data, how), as_paths(data), room, wanted.tokenizer)
+    blocks = _watched(line_blocks(read_passages(data, how), BLOCK_CHARACTERS), as_paths(data), room, wanted.tokenizer)
     if wanted.tokenizer == "word":
         tokenizer, tokens = _read_words(blocks, wanted, how)
     else:
@@ -86,8 +87,8 @@ def read_training_text(data: Paths, how: Reading, wanted: Vocabulary, room: Room
 
 
 def read_tuning_text(data: Paths, how: Reading, tokenizer: Tokenizer) -> Tokens:
-    first_block = itertools.islice(line_blocks(data, how, "valid"), 1)
-    return _started(tokenizer.encode_documents(list(map(as_lines, first_block))), tokenizer.newline_id)
+    blocks = list(itertools.islice(line_blocks(read_passages(data, how, "valid"), BLOCK_CHARACTERS), 2))
+    return _started(tokenizer.encode_documents([as_lines(block) for block, _ in blocks]), tokenizer.newline_id)
 
 
 def split_lines(tokens: Tokens, boundary: int) -> tuple[Tokens, Tokens]:

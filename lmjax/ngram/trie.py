@@ -6,17 +6,17 @@ a longer n-gram that ends in it has none, so each line starts anew.
 """
 
 import functools
-import itertools
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmjax.interface import Tokens, cpu_cores
+from lmjax.interface import Tokens
 from lmjax.kernels import kernel, prefetch
+from lmjax.ragged import Ragged
+from lmjax.threads import in_threads
 
 Nodes: TypeAlias = NDArray[np.uint32]
 Floats: TypeAlias = NDArray[np.float32]
@@ -27,7 +27,7 @@ MAX_NODES = 2**32 - 1
 ABSENT = -1
 BLOCK = 512  # searches that advance together, so that their cache misses overlap
 AHEAD = np.uint64(24)
-TOKENS_A_TASK = 2**17
+TOKENS_A_TASK = 2**18
 
 
 @kernel
@@ -92,7 +92,7 @@ def _score(
                 later = min(slot + AHEAD, np.uint64(count - 1))
                 prefetch(log_probs, max(found[later], 0))
                 prefetch(backoffs, nodes[later] * (found[later] < 0))
-                place, node = np.uint64(places[slot] + 1), found[slot]
+                place, node = places[slot] + 1, found[slot]
                 longer = log_probs[np.uint64(max(node, 0))]
                 is_shorter = (node < 0) | (longer != longer)
                 shorter = scores[place] + backoffs[np.uint64(nodes[slot] * is_shorter)]
@@ -132,30 +132,17 @@ class Trie:
     def _arguments(self) -> tuple[Any, ...]:
         return *map(read_only, (self.children, self.words, self.log_probs_stored, self.backoffs)), self.window
 
-    def score(self, tokens: Tokens) -> NDArray[np.float64]:
-        """Of every token but the first, which is the boundary."""
-        scores = np.empty(len(tokens) - 1)
-        if len(scores) <= TOKENS_A_TASK:
-            _score(*self._arguments, tokens, scores)
-            return scores
+    def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> Ragged:
+        started = Ragged.of(documents).with_token(self.boundary)
+        tokens, scores = started.flat, np.empty(len(started.flat))
+        if tokens.view(np.uint32).max(initial=0) >= self.sizes[0]:
+            raise ValueError("A token is outside this model's vocabulary.")
 
         def score_part(first: int) -> None:
-            _score(*self._arguments, tokens[: first + TOKENS_A_TASK + 1], scores[first : first + TOKENS_A_TASK])
+            _score(*self._arguments, tokens[: first + TOKENS_A_TASK], scores[first : first + TOKENS_A_TASK])
 
-        with ThreadPoolExecutor(cpu_cores()) as pool:
-            list(pool.map(score_part, range(0, len(scores), TOKENS_A_TASK)))
-        return scores
-
-    def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> list[NDArray[np.float64]]:
-        start = np.array([self.boundary], np.int32)
-        tokens = np.concatenate(
-            [part for document in documents for part in (start, document)] or [start], dtype=np.int32
-        )
-        if tokens.view(np.uint32).max() >= self.sizes[0]:
-            raise ValueError("A token is outside this model's vocabulary.")
-        scores = self.score(tokens)
-        starts = itertools.accumulate((len(document) + 1 for document in documents), initial=0)
-        return [scores[first : following - 1] for first, following in itertools.pairwise(starts)]
+        list(in_threads(score_part, range(0, len(tokens), TOKENS_A_TASK)))
+        return started.with_values(scores).without_firsts()
 
     def next_log_probs(self, history: Tokens) -> NDArray[np.float64]:
         """Of each token after `history`, which starts with the boundary unless it fills the model's window."""

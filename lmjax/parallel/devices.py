@@ -14,8 +14,8 @@ from typing import Any
 import jax
 
 from lmjax.config.schema import Precision
-from lmjax.interface import cpu_cores
 from lmjax.parallel.chips import GPU_MEMORY_SHARE, Hardware, peak_flops
+from lmjax.threads import cpu_cores
 
 CPU_COMPILER_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,

@@ -1,4 +1,4 @@
-"""Whole texts in memory: a text file is one document, and so is a record."""
+"""The text of the paths a user gives: a text file is one document, and so is a record."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from lmjax.interface import UserError
 from lmjax.text.formats import decoded, normalize, read_records, text_pieces, to_document
 from lmjax.text.records import Losses, Reading
 from lmjax.text.shards import Part, Prepared
-from lmjax.text.sources import find_sources, public_name
+from lmjax.text.sources import Source, find_sources, public_name
 
 Paths: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -91,13 +91,29 @@ def as_lines(text: str) -> str:
     return BLANK_LINES.sub("\n", f"\n{text}\n")[1:]
 
 
+def line_blocks(passages: Iterable[Passage], characters: int) -> Iterator[tuple[str, int]]:
+    """The text in blocks of whole lines, each with the number of documents that start in it."""
+    parts: list[str] = []
+    size = documents = 0
+    for text, _, _, goes_on in passages:
+        if parts and not goes_on and not parts[-1].endswith("\n"):
+            parts.append("\n")
+        if size > characters and parts[-1].endswith("\n"):
+            yield "".join(parts), documents
+            parts, size, documents = [], 0, 0
+        parts.append(text)
+        size, documents = size + len(text), documents + (not goes_on and not text.isspace())
+    yield "".join([*parts, "\n"]), documents
+
+
+def _standard_input(how: Reading) -> Iterator[Passage]:
+    name = "Standard input"
+    with Source(name).failures(), decoded(sys.stdin.buffer, name, how.encoding) as text:
+        yield from (Passage(normalize(piece.content), name, True, True) for piece in text_pieces(text, name, how))
+
+
 def read_lines(path: str | None, how: Reading = DEFAULT_READING) -> list[str]:
     """The lines that are not blank, from a path or from standard input."""
-    texts: Iterable[str]
-    if path in (None, "-"):
-        name, room = "Standard input", _Room()
-        with decoded(sys.stdin.buffer, name, how.encoding) as text:
-            texts = [normalize("".join(room.take(each.content, name) for each in text_pieces(text, name, how)))]
-    else:
-        texts = read_documents(str(path), how, "valid")
-    return [line for text in texts for line in text.split("\n") if line.strip()]
+    passages, room = _standard_input(how) if path in (None, "-") else read_passages(str(path), how, "valid"), _Room()
+    counted = (each._replace(text=room.take(each.text, each.origin)) for each in passages)
+    return [line for block, _ in line_blocks(counted, 0) for line in block.split("\n") if line and not line.isspace()]

@@ -1,15 +1,15 @@
-"""Raw text too large to hold: how much there is, a sample of it, and its lines."""
+"""Raw text too large to hold: how much there is, and a sample of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
 from lmjax.config.settings import as_paths
 from lmjax.text.formats import read_records, to_document
-from lmjax.text.reading import Paths, no_text, read_documents, read_passages
+from lmjax.text.reading import Paths, no_text, read_documents
 from lmjax.text.records import Losses, Reading
-from lmjax.text.shards import Part, Prepared
+from lmjax.text.shards import Prepared
 from lmjax.text.sources import Source, find_sources
 from lmjax.text.subwords import TRAINING_CHARACTERS
 from lmjax.text.tokenizer_files import make_tokenizer
@@ -19,7 +19,6 @@ LARGE_BYTES = 2**27  # unpacked; more would keep training waiting for half a min
 PACKING = 3  # about what compression saves on text
 SIZED_FILES = 64  # the rest are taken to be like these
 SAMPLED_FILES = 8
-BLOCK_CHARACTERS = 2**23
 
 
 def _spread(items: Sequence[Source], count: int) -> Sequence[Source]:
@@ -68,21 +67,6 @@ class RawText:
         if not documents:
             raise no_text(self.paths, losses)
         return documents, is_whole
-
-
-def line_blocks(paths: Paths, how: Reading, part: Part = "train") -> Iterator[str]:
-    """The text in blocks of whole lines."""
-    parts: list[str] = []
-    size = 0
-    for text, _, _, goes_on in read_passages(paths, how, part):
-        if parts and not goes_on:
-            parts.append("\n")
-        if size > BLOCK_CHARACTERS and parts[-1].endswith("\n"):
-            yield "".join(parts)
-            parts, size = [], 0
-        parts.append(text)
-        size += len(text)
-    yield "".join([*parts, "\n"])
 
 
 def train_tokenizer(

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from lmjax.files import as_path, write_record
 from lmjax.interface import Tokens, UserError
+from lmjax.ragged import Ragged
 
 FORMAT_VERSION = 1
 END_NAME = "</s>"
@@ -49,10 +50,10 @@ class Tokenizer(abc.ABC):
     def fingerprint(self) -> str:
         return hashlib.sha256(json.dumps([self.kind, self.fields()]).encode()).hexdigest()
 
-    def encode_each(self, texts: Sequence[str]) -> list[Tokens]:
+    def encode_each(self, texts: Sequence[str]) -> Sequence[Tokens]:
         return [self.encode(text) for text in texts]
 
-    def encode_documents(self, documents: Sequence[str]) -> list[Tokens]:
+    def encode_documents(self, documents: Sequence[str]) -> Sequence[Tokens]:
         """For texts that are whole, unlike a prompt, which may stop in the middle of a line."""
         return self.encode_each(documents)
 
@@ -69,10 +70,10 @@ class Tokenizer(abc.ABC):
     def token_name(self, token: int) -> str:
         return END_NAME if token == self.end_id else self.pieces[token].decode(errors="backslashreplace")
 
-    def encode_counting(self, documents: Sequence[str]) -> tuple[list[Tokens], int]:
+    def encode_counting(self, documents: Sequence[str]) -> tuple[Ragged, int]:
         """As `encode_documents`, but with OUTSIDE for a word that the tokens cannot spell; and the number of words."""
         words = sum(len(line.split()) for document in documents for line in document.split("\n"))
-        return self.encode_documents(documents), words
+        return Ragged.of(self.encode_documents(documents)), words
 
     def record(self) -> dict[str, Any]:
         return {"kind": self.kind, "fields": self.fields()}

@@ -1,20 +1,21 @@
 """Splitting long texts into words and numbering them, compiled. A word is known by a 64-bit hash, as in KenLM."""
 
+import itertools
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmjax.interface import Tokens, cpu_cores
+from lmjax.interface import Tokens
 from lmjax.kernels import kernel
+from lmjax.threads import in_threads
 
 Bytes: TypeAlias = NDArray[np.uint8]
 Keys: TypeAlias = NDArray[np.uint64]
 Offsets: TypeAlias = NDArray[np.int64]
 
-PART_BYTES = 2**20
+PART_BYTES = 2**21
 LINE_END = 1  # its key; 0 marks a free slot, and words have odd keys from 3 up
 MISSING = -1
 _PRIME = np.uint64(0x9E3779B97F4A7C15)
@@ -124,18 +125,17 @@ class WordTable:
     def add(self, text: bytes) -> list[Tokens]:
         """The text's ids, in parts."""
         cuts, parts, whole = _cuts(text), [], memoryview(text)
-        with ThreadPoolExecutor(cpu_cores()) as pool:
-            splits = pool.map(lambda start, end: split_words(whole[start:end]), cuts, cuts[1:])
-            for start, (keys, spans, _) in zip(cuts, splits, strict=False):
-                for first in range(0, len(keys), 2**16):  # so that the table need not be much larger than its words
-                    self._make_room(2**16)
-                    ids, new = _look_up(self._slots, keys[first : first + 2**16], len(self.words))
-                    self.words += [text[low:high].decode() for low, high in (spans[first + new] + start).tolist()]
-                    self._keys.append(keys[first + new])
-                    parts.append(ids)
+        splits = in_threads(split_words, (whole[start:end] for start, end in itertools.pairwise(cuts)))
+        for start, (keys, spans, _) in zip(cuts, splits, strict=False):
+            for first in range(0, len(keys), 2**16):  # so that the table need not be much larger than its words
+                self._make_room(2**16)
+                ids, new = _look_up(self._slots, keys[first : first + 2**16], len(self.words))
+                self.words += [text[low:high].decode() for low, high in (spans[first + new] + start).tolist()]
+                self._keys.append(keys[first + new])
+                parts.append(ids)
         return parts
 
-    def encode(self, texts: Sequence[bytes]) -> tuple[Tokens, list[int]]:
+    def encode(self, texts: Sequence[bytes]) -> tuple[Tokens, Offsets]:
         """All their ids, and how many each has."""
         text, ends = b"".join(texts), np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)))
         cuts, whole = _cuts(text), memoryview(text)
@@ -146,8 +146,7 @@ class WordTable:
             keys, _, marks = split_words(whole[start:end], ends[firsts[part] : firsts[part + 1]] - start)
             return self.find(keys), marks[:-1]
 
-        with ThreadPoolExecutor(cpu_cores()) as pool:
-            parts, marks = zip(*pool.map(encode_part, range(len(cuts) - 1)), strict=True)
+        parts, marks = zip(*in_threads(encode_part, range(len(cuts) - 1)), strict=True)
         before = np.cumsum([0, *map(len, parts)])
         edges = np.concatenate([own + count for own, count in zip(marks, before, strict=False)])
-        return np.concatenate(parts), np.diff(edges, prepend=0).tolist()
+        return np.concatenate(parts), np.diff(edges, prepend=0)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lmjax.interface import Tokens, pieces_of
+from lmjax.interface import Tokens
+from lmjax.ragged import Ragged
 from lmjax.text.tokenizers import OUTSIDE, Tokenizer
 
 if TYPE_CHECKING:
@@ -65,11 +66,11 @@ class WordTokenizer(Tokenizer):
 
         return WordTable([self.unknown_word, *self.words])
 
-    def _encode_all(self, texts: Sequence[str], missing: int) -> list[Tokens]:
+    def _encode_all(self, texts: Sequence[str], missing: int) -> Sequence[Tokens]:
         if sum(map(len, texts)) >= (COMPILED_FROM if "numba" in sys.modules else IMPORTED_FROM):
             ids, lengths = self._table.encode(list(map(str.encode, texts)))
             ids[ids < 0] = missing
-            return pieces_of(ids, lengths)
+            return Ragged(ids, lengths)
         find, encoded = self._ids.get, []
         for text in texts:
             own: list[int] = []
@@ -84,18 +85,18 @@ class WordTokenizer(Tokenizer):
     def encode(self, text: str) -> Tokens:
         return self._encode_all([text], self.unknown_id)[0]
 
-    def encode_each(self, texts: Sequence[str]) -> list[Tokens]:
+    def encode_each(self, texts: Sequence[str]) -> Sequence[Tokens]:
         return self._encode_all(texts, self.unknown_id)
 
-    def encode_documents(self, documents: Sequence[str]) -> list[Tokens]:
+    def encode_documents(self, documents: Sequence[str]) -> Sequence[Tokens]:
         return self._encode_all(_closed(documents), self.unknown_id)
 
-    def encode_counting(self, documents: Sequence[str]) -> tuple[list[Tokens], int]:
-        encoded = self._encode_all(_closed(documents), OUTSIDE)
-        ids = np.concatenate(encoded)
+    def encode_counting(self, documents: Sequence[str]) -> tuple[Ragged, int]:
+        encoded = Ragged.of(self._encode_all(_closed(documents), OUTSIDE))
+        ids = encoded.flat
         if not self.text_had_unknown:
             ids[ids == self.unknown_id] = OUTSIDE
-        return pieces_of(ids, map(len, encoded)), int(np.count_nonzero(ids != self.end_id))
+        return encoded, int(np.count_nonzero(ids != self.end_id))
 
     def spell(self, ids: Iterable[int], after: int | None = None) -> bytes:
         parts = []

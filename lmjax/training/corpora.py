@@ -37,7 +37,7 @@ UNKNOWN_TOKENS = 10**13  # more than any recipe asks for
 class HeldOut(NamedTuple):
     name: str
     share: float  # of the training rows
-    documents: list[Tokens]
+    documents: Sequence[Tokens]
 
     @property
     def tokens(self) -> int:
@@ -56,7 +56,7 @@ class _Corpus(abc.ABC):
     @abc.abstractmethod
     def stream(self, tokenizer: Tokenizer, boundaries: Boundaries) -> Stream: ...
 
-    def held_out(self, tokenizer: Tokenizer) -> list[Tokens]:
+    def held_out(self, tokenizer: Tokenizer) -> Sequence[Tokens]:
         return tokenizer.encode_documents(self.valid)
 
     def too_short(self, detail: str) -> UserError:
@@ -101,7 +101,7 @@ class _Shards(_Corpus):
     def stream(self, tokenizer: Tokenizer, boundaries: Boundaries) -> Stream:
         return (BlockStream if self._by_block else ShardStream)(self._prepared)
 
-    def held_out(self, tokenizer: Tokenizer) -> list[Tokens]:
+    def held_out(self, tokenizer: Tokenizer) -> Sequence[Tokens]:
         documents, room = [], MAX_VALID_TOKENS
         for document in self._prepared.encoded("valid"):
             # As for any text, the end token that training adds is not scored; a word tokenizer's is a line end.
@@ -188,7 +188,7 @@ class TrainingText:
             )
         return own
 
-    def _unseen(self, corpus: _Corpus, tokenizer: Tokenizer) -> list[Tokens]:
+    def _unseen(self, corpus: _Corpus, tokenizer: Tokenizer) -> Sequence[Tokens]:
         """A corpus's held-out documents, less those that other shards in the mixture train on."""
         documents = corpus.held_out(tokenizer)
         for other in (each for each in self.prepared if each.location not in corpus.paths):

@@ -1,6 +1,7 @@
 """What a run tells its user: a live bar on a terminal or in a notebook, plain lines in a log."""
 
 import datetime
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -18,9 +19,16 @@ LOG_SECONDS = 10
 DEMO_NOTE = "Python's language reference, as no --data was given: "
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Train on unheard. Rich would exit, and leave the other hosts waiting for this one."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class Reporter:
     def __init__(self, quiet: bool) -> None:
-        self._console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._console = _Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
         self._is_live = self._console.is_terminal or self._console.is_jupyter
         columns = BarColumn(bar_width=16), TextColumn("{task.description}")
         self._bar = Progress(*columns, console=self._console, auto_refresh=False, transient=True)

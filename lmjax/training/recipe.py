@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple, Self
 
 from lmjax.config.settings import Settings
-from lmjax.interface import cpu_cores
 from lmjax.parallel import devices
 from lmjax.parallel.chips import Hardware
+from lmjax.threads import cpu_cores
 
 MAX_EPOCHS = 10
 MIN_STEPS = 100

@@ -1,4 +1,5 @@
 import json
+import re
 import resource
 import shutil
 import sys
@@ -40,7 +41,10 @@ def small_chunks(monkeypatch):
 def test_shards_hold_every_document_once(tmp_path, small_chunks, tokenizer):
     texts = [*pages(99), "Příliš </s> 中文\nkůň"]
     manifest = lmjax.prepare(write_jsonl(tmp_path / "a.jsonl", texts), tmp_path / "out", tokenizer=tokenizer, workers=1)
-    texts[-1] = "<unk> <unk> <unk>\n<unk>" if tokenizer == "word" else texts[-1]  # words seen once
+    if tokenizer == "word":
+        known = set(lmjax.load_tokenizer(tmp_path / "out").words)
+        texts = [re.sub(r"\S+", lambda word: word[0] if word[0] in known else "<unk>", text) for text in texts]
+        assert "<unk>" in "".join(read_documents(tmp_path / "out"))
     assert sorted(map(str.strip, texts_of(tmp_path / "out"))) == sorted(texts)
     shards = manifest["train"]["shards"] + manifest["valid"]["shards"]
     arrays = [np.memmap(tmp_path / "out" / s["file"], manifest["dtype"], "r", shape=s["tokens"]) for s in shards]

@@ -93,7 +93,8 @@ def test_remote_shards_are_read_by_block_through_dropped_connections(prepared, s
 def raw_stream(folder, sizes, tokenizer, held_out=()):
     numbers = iter(range(sum(sizes)))
     files = [[" ".join([f"d{next(numbers)}"] * 3) for _ in range(size)] for size in sizes]
-    sources = [Source(str(write_jsonl(folder / f"{index}.jsonl", texts))) for index, texts in enumerate(files)]
+    paths = [folder / f"{index}.jsonl" for index in range(len(files))]
+    sources = [Source(str(p if p.exists() else write_jsonl(p, texts))) for p, texts in zip(paths, files, strict=True)]
     return RawStream(sources, Reading(), held_out, tokenizer, Boundaries.of(tokenizer, "documents"), 1)
 
 

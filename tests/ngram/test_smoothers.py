@@ -121,8 +121,7 @@ def test_vocabularies(saved):
 
 def test_a_corpus_that_cannot_fit_is_refused_from_its_first_block(saved, monkeypatch):
     monkeypatch.setattr(room, "free_memory", lambda: 5e6)
-    for module in ("text.streaming", "ngram.text"):
-        monkeypatch.setattr(f"lmjax.{module}.BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr("lmjax.ngram.text.BLOCK_CHARACTERS", 1000)
     path = saved(["one two three four"] * 100_000)
     path.write_bytes(path.read_bytes() + b"\xff would be an error if reached")
     with pytest.raises(lmjax.UserError, match=r"GB of memory.*--order"):

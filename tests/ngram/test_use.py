@@ -32,7 +32,7 @@ def test_the_compiled_splitter_is_python_s(texts):
         patch.setattr(word_table, "PART_BYTES", 4)
         ids, lengths = tokenizer._table.encode([text.encode() for text in ["a", *texts]])
     expected = tokenizer.encode_each(["a", *texts])
-    assert lengths == list(map(len, expected)) and np.abs(ids).tolist() == np.concatenate(expected).tolist()
+    assert lengths.tolist() == list(map(len, expected)) and np.abs(ids).tolist() == np.concatenate(expected).tolist()
 
 
 @pytest.mark.parametrize("tokenizer", ["word", "char"])
@@ -119,9 +119,9 @@ def test_em_recovers_the_weights_that_drew_the_tokens():
 
 def test_a_gpt_an_ngram_and_a_cache_mix(model, text_file, other_text, tmp_path):
     ngram = lmjax.train_ngram(text_file, tmp_path / "a.ngram", order=3, smoothing="add-one", tokenizer=model.run.path)
-    lmjax.mix([model, ngram], tmp_path / "mix.json", cache=40, valid=other_text)
+    lmjax.mix([model, ngram], tmp_path / "mix.json", cache=40, weights=[5, 3, 2])
     mixture = lmjax.load(tmp_path / "mix.json")
-    assert mixture.eval(other_text).nll < ngram.eval(other_text).nll and min(mixture.weights[:2]) > 0.05
+    assert lmjax.mix([model, ngram], cache=40, valid=other_text).eval(other_text).nll < mixture.eval(other_text).nll
     prompt = "A prompt that is longer than the GPT's window of 32, so that it slides: the"
     each = [member.score(prompt, per_token=True).per_token[-3].logprob for member in mixture.members]
     assert mixture.score(prompt, per_token=True).per_token[-3].logprob == pytest.approx(

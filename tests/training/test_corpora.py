@@ -88,7 +88,7 @@ def test_two_hosts_stream_and_resume_only_as_two(corpora, tmp_path):
     launch, out = ["launch", "local", "--processes", "2", "--", *LMJAX], tmp_path / "parts"
     run_lmjax(*launch, *command(tmp_path / "whole"))
     with start_until([*LMJAX, *launch, *command(out)], past(out, 50)) as process:
-        process.terminate()
+        process.terminate()  # and its log is closed, which must not leave a host waiting
     (record,) = sorted(out.glob("checkpoints/*/record/metadata"))[-1:]
     assert len(json.loads(record.read_text())["cursors"]) == 2 and len(losses(out)) < 400
     assert "cannot resume on 1" in run_lmjax(*command(out), status=2)[1]
