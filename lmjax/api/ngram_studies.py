@@ -113,6 +113,7 @@ class Comparison:
 
 def _plot(rows: Sequence[Comparison], path: Path) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     names = list(dict.fromkeys(row.smoothing for row in rows))
     figure = Figure(figsize=(7, 1.2 + 0.35 * len(names)), layout="constrained")
@@ -124,7 +125,8 @@ def _plot(rows: Sequence[Comparison], path: Path) -> None:
     infinite = {row.smoothing for row in rows if row.perplexity == math.inf}
     axes.set_yticks(range(len(names)), [name + " (infinite)" * (name in infinite) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
-    axes.grid(alpha=0.3, which="both")
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:,g}", minor_formatter="")
+    axes.grid(alpha=0.3)
     axes.legend()
     image = io.BytesIO()
     figure.savefig(image, format=path.suffix[1:].lower())
