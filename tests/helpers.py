@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from lmjax.models.gpt import param_shapes
+from lmjax.models.networks import param_shapes
 from lmjax.runs.metrics import read_metrics
 
 ROOT = Path(__file__).parent.parent

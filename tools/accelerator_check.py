@@ -18,7 +18,7 @@ import optax
 import tyro
 
 from lmjax.config.schema import ModelConfig
-from lmjax.models.gpt import forward, param_shapes
+from lmjax.models.networks import forward, param_shapes
 from lmjax.models.stepper import GptStepper
 from lmjax.parallel.devices import compiled, describe_hardware, is_recent_nvidia, on_cpu, prepare_process
 from tools.throughput import Shape, lmjax_timer, median_rates, torch_timer

@@ -45,7 +45,7 @@ class CacheModel(Model):
         return self._cache.next_log_probs(np.append(np.int32(self.boundaries.start), prompt))
 
 
-def _renumbering(first: Model, member: Model) -> Tokens:
+def renumbering(first: Model, member: Model) -> Tokens:
     ours, theirs = first.tokenizer, member.tokenizer
     if ours is theirs or ours.fingerprint == theirs.fingerprint:
         return np.arange(ours.vocab_size, dtype=np.int32)
@@ -67,7 +67,7 @@ class MixtureModel(Model):
             raise UserError(f"--weights needs a number of 0 or more for each of the {len(members)} models and caches.")
         self.members, self.weights = list(members), [float(weight / sum(weights)) for weight in weights]
         self.name, self.tokenizer, self.boundaries = "", members[0].tokenizer, members[0].boundaries
-        self._ids = [_renumbering(members[0], member) for member in members]
+        self._ids = [renumbering(members[0], member) for member in members]
         self.scorer: MixtureScorer = MixtureScorer([member.scorer for member in members], self._ids, self.weights)
         self.sentence_scorer = MixtureScorer([member.sentence_scorer for member in members], self._ids, self.weights)
 

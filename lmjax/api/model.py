@@ -4,6 +4,7 @@ import abc
 import functools
 import math
 import numbers
+import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, overload
@@ -18,12 +19,13 @@ from lmjax.evaluation.perplexity import Evaluation, evaluate
 from lmjax.evaluation.sentences import Score, score_sentences
 from lmjax.interface import Candidate, Generation, Scorer, Stepper, Tokens, UserError
 from lmjax.text.formats import normalize
-from lmjax.text.reading import Passage, Paths, documents_of, read_passages
+from lmjax.text.reading import DEFAULT_READING, Passage, Paths, documents_of, read_documents, read_passages
 from lmjax.text.records import Reading
 from lmjax.text.shards import Prepared
 from lmjax.text.tokenizers import Tokenizer
 
 if TYPE_CHECKING:
+    from lmjax.api.adapting import Adapted
     from lmjax.decoding.generation import Decoder
 
 MAX_BEAMS = 4096
@@ -91,13 +93,17 @@ class Model(abc.ABC):
         *,
         stride: int | None = None,
         holdout: Holdout | None = None,
+        neural_cache: int = 0,
+        dynamic: bool = False,
+        mix: "Sequence[Model | str | os.PathLike[str]]" = (),
+        tune: Paths = (),
         encoding: str = "utf-8",
         text_field: str = "text",
         strict: bool = False,
     ) -> Evaluation:
         """Perplexity on the files named or, with `holdout`, on the part of them that training holds out.
 
-        Of prepared shards, the held-out documents are scored.
+        Of prepared shards, the held-out documents are scored. The adaptive options are those of `adapted`.
         """
         paths, how = as_paths(data), Reading(encoding, text_field, strict)
         shards = [each for each in map(Prepared.find, paths) if each]
@@ -105,9 +111,32 @@ class Model(abc.ABC):
             if prepared.tokenizer.unknown_id is not None:  # others give back their text, for any model to score
                 prepared.require_tokenizer(self.tokenizer, self.name)
         with self._failures():
+            passages: Iterable[Passage] = read_passages(paths, how, "valid")
             if holdout and len(shards) < len(paths):
-                return evaluate(self.scorer, self.tokenizer, self._held_out(paths, how, holdout), stride)
-            return self._evaluate(read_passages(paths, how, "valid"), stride)
+                passages = [Passage(text, paths[0]) for text in self._held_out(paths, how, holdout)]
+            if not (neural_cache or dynamic or mix or tune):
+                return self._evaluate(passages, stride)
+            documents = documents_of(passages)
+            return self.adapted(neural_cache=neural_cache, dynamic=dynamic, mix=mix, tune=tune, how=how).evaluate(
+                documents, stride
+            )
+
+    def adapted(
+        self,
+        *,
+        neural_cache: int = 0,
+        dynamic: bool = False,
+        mix: "Sequence[Model | str | os.PathLike[str]]" = (),
+        tune: Paths = (),
+        how: Reading = DEFAULT_READING,
+    ) -> "Adapted":
+        """This model with a neural cache of so many tokens, learning from the text as it goes, or mixed with others.
+
+        Their weights and rates are fitted on `tune`, once for any number of texts.
+        """
+        from lmjax.api.adapting import Adapted
+
+        return Adapted(self, neural_cache, dynamic, mix, read_documents(tune, how, "valid") if tune else [])
 
     @overload
     def score(self, text: str, *, end: bool = True, per_token: bool = False) -> Score: ...  # type: ignore[overload-overlap]

@@ -20,7 +20,8 @@ from lmjax.decoding.prompts import read_prompts
 from lmjax.files import as_path
 from lmjax.interface import Stepper, Tokens, UserError
 from lmjax.models.footprint import place_for_inference
-from lmjax.models.gpt import count_params, param_shapes, param_specs
+from lmjax.models.lstm import LstmStepper
+from lmjax.models.networks import count_params, param_shapes, param_specs
 from lmjax.models.stepper import GptStepper
 from lmjax.parallel import hosts
 from lmjax.parallel.devices import local_hardware, prepare_process
@@ -32,7 +33,7 @@ from lmjax.text.reading import Paths, read_documents
 from lmjax.text.records import Reading
 from lmjax.text.sources import short_name
 from lmjax.text.tokenizer_files import load_tokenizer
-from lmjax.training.scoring import gpt_scorer
+from lmjax.training.scoring import network_scorer
 
 
 class RunModel(Model):
@@ -56,7 +57,7 @@ class RunModel(Model):
                 "weights", spread.placed(param_shapes(model), param_specs(model, spread.mesh))
             )
         self.name, self._shards = name, spread.batch_shards
-        self.scorer = gpt_scorer(model, self.params, self.boundaries.start, spread)
+        self.scorer = network_scorer(model, self.params, self.boundaries.start, spread)
         self.sentence_scorer = dataclasses.replace(self.scorer, start_id=self.boundaries.sentence)
 
     def __repr__(self) -> str:
@@ -72,6 +73,8 @@ class RunModel(Model):
 
     @property
     def stepper(self) -> Stepper:
+        if self.config.model.family == "lstm":
+            return LstmStepper(self.params, self.config.model)
         # The decoding loops branch on all rows at once, so they use the mesh even where pmap would do.
         mesh = self.spread.mesh if self.spread.mesh.size > 1 else None
         return GptStepper(self.params, dataclasses.replace(self.config.model, mesh=mesh))
@@ -80,6 +83,11 @@ class RunModel(Model):
         logits, _ = read_prompts(self.stepper, [np.append(np.int32(self.boundaries.start), prompt)], 0)
         exact = hosts.fetch(logits)[0].astype(np.float64)
         return np.asarray(exact - np.logaddexp.reduce(exact))
+
+    def hidden_states(self, documents: Sequence[Tokens], stride: int | None = None) -> Sequence[NDArray[Any]]:
+        """For each token, the last hidden state before it: the one that it is predicted from."""
+        scorer = network_scorer(self.config.model, self.params, self.boundaries.start, self.spread, hidden=True)
+        return scorer.log_probs(documents, stride)
 
     def from_lead(self, read: Callable[[], list[str]]) -> list[str]:
         with hosts.together():

@@ -29,7 +29,7 @@ Encoding = Annotated[str, option("Text encoding of the files.")]
 TextField = Annotated[str, option("The field or column that holds a record's text.")]
 Strict = Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Stop at a damaged record instead of reporting it.")]
 Data = Annotated[tuple[str, ...], option("Files, folders, globs, URLs or hf:NAME[:CONFIG[:SPLIT]].", "PATH ...")]
-LIST_FLAGS = ("--data", "--valid", "--plugin", "--prompt", "--mix", "--exclude", "--test")
+LIST_FLAGS = ("--data", "--valid", "--plugin", "--prompt", "--mix", "--exclude", "--test", "--tune")
 
 # All of C0 and C1 but tab and newline: a model can emit any byte, and these would drive the terminal.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -3,6 +3,8 @@
 import logging
 from typing import Annotated
 
+import tyro
+
 import lmjax
 from lmjax.cli.common import (
     Data,
@@ -26,6 +28,10 @@ def command(
     data: Data,
     stride: Annotated[int | None, option("Tokens between windows. Default: half the window.")] = None,
     holdout: Annotated[Holdout | None, option("Score only the part that lmjax train holds out this way.")] = None,
+    neural_cache: Annotated[int, option("Adaptive: predict from the states of the last N tokens too.", "N")] = 0,
+    dynamic: Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Adaptive: train on the text once scored.")] = False,
+    mix: Annotated[tuple[str, ...], option("Mix with these n-grams or networks. Default: none.", "MODEL ...")] = (),
+    tune: Annotated[tuple[str, ...], option("Held-out text to fit those three on. Default: none.", "PATH ...")] = (),
     precision: Precision = "float32",
     encoding: Encoding = "utf-8",
     text_field: TextField = "text",
@@ -36,7 +42,19 @@ def command(
 ) -> None:
     """Perplexity of a model on a text, by a sliding window that scores every token once."""
     loaded = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel))
-    result = loaded.eval(data, stride=stride, holdout=holdout, encoding=encoding, text_field=text_field, strict=strict)
+    others = [lmjax.load(each, plugin=plugin, precision=precision, parallel=vars(parallel)) for each in mix]
+    result = loaded.eval(
+        data,
+        stride=stride,
+        holdout=holdout,
+        neural_cache=neural_cache,
+        dynamic=dynamic,
+        mix=others,
+        tune=tune,
+        encoding=encoding,
+        text_field=text_field,
+        strict=strict,
+    )
     if result.oov:
         note = "%d unknown words were scored as <unk>, not spelled out: compare only with models of this vocabulary."
         logging.getLogger(__name__).warning(note, result.oov)

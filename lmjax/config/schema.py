@@ -33,8 +33,11 @@ def setting(default: Any, help: str, *, low: float = 0, high: float = math.inf, 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """The transformer. Sizes not given follow from the data and the hardware."""
+    """The network. Sizes not given follow from the data and the hardware."""
 
+    family: Literal["transformer", "lstm"] = setting(
+        "transformer", "An LSTM ignores the settings of attention and blocks."
+    )
     layers: int = setting(4, "Number of blocks. Default: automatic.", low=1)
     width: int = setting(128, "Features in the residual stream. Default: automatic.", low=1)
     heads: int = setting(4, "Query heads; must divide the width. Default: automatic.", low=1)
@@ -51,11 +54,19 @@ class ModelConfig:
     qk_norm: bool = setting(True, "RMS-normalise each head's queries and keys.")
     bias: bool = setting(False, "Add biases to linear layers and LayerNorm.")
     tied_head: bool = setting(False, "Use the token embedding as the output layer.")
+    head_bias: bool = setting(False, "Add a bias to each token's logit.")
     logit_cap: float | None = setting(None, "Soft-cap logits at this size with tanh. Default: no cap.", low=1e-3)
     token_shift: int = setting(2, "Mix this many earlier positions into each branch's input.", high=16)
     ngram_order: int = setting(1, "Add hashed embeddings of the last 2 to this many tokens; 1 is off.", low=1, high=16)
     ngram_rows: int = setting(4096, "Rows in the hashed n-gram table.", low=1)
     dropout: float = setting(0.0, "Share of each branch's output dropped in training. Default: automatic.", high=0.99)
+    input_dropout: float | None = setting(None, "The same for the embeddings. Default: as --model.dropout.", high=0.99)
+    output_dropout: float = setting(0.0, "The same before the output layer.", high=0.99)
+    word_dropout: float = setting(0.0, "Share of each row's word types whose embeddings are dropped.", high=0.99)
+    shared_dropout: bool = setting(False, "Use one dropout mask for all of a row's positions.")
+    activation_penalty: float = setting(0.0, "Weight of the last hidden states' mean square in the loss.")
+    change_penalty: float = setting(0.0, "The same for their change from one position to the next.")
+    init_range: float = setting(0.1, "An LSTM's weights start uniform within this of zero.")
     weight_init: Literal["fan-in", "gpt2"] = setting("fan-in", "Fan-in with zero output layers, or GPT-2's 0.02.")
     remat: bool = setting(False, "Recompute blocks in the backward pass. Default: if memory needs it.", may_change=True)
     scan_layers: bool = setting(False, "Compile one block and loop over it. Default: above 12 layers.")
@@ -70,6 +81,8 @@ class ModelConfig:
         return self.width // self.heads
 
     def __post_init__(self) -> None:
+        if self.family == "lstm":
+            return
         if self.width % self.heads:
             raise UserError(f"--model.heads {self.heads} must divide --model.width {self.width}.")
         if self.heads % (self.kv_heads or self.heads):
@@ -86,16 +99,22 @@ class OptimizerConfig:
     learning_rate: float = setting(0.02, "Peak rate. Default: chosen for the optimizer and the model.")
     adam_rate_factor: float = setting(1.0, "With muon: AdamW's rate on embeddings, head and gains, over the peak rate.")
     weight_decay: float = setting(0.0, "Decoupled decay of matrices, multiplied by the rate. Default: automatic.")
+    table_decay: float = setting(0.0, "With muon: the same for the embedding and output tables.")
     momentum: float = setting(0.9, "Momentum of Muon and SGD; AdamW's beta 1.", high=0.9999)
     beta2: float = setting(0.95, "AdamW's beta 2.", high=0.999999)
     clip: float = setting(1.0, "Largest global gradient norm; 0 is off.")
-    schedule: Literal["wsd", "cosine"] = setting("wsd", "Warm-up/stable/decay, or cosine after the warm-up.")
+    schedule: Literal["wsd", "cosine", "stairs"] = setting("wsd", "Warm-up/stable/decay, cosine, or equal factors.")
+    stairs: int = setting(3, "With stairs: how many times the rate falls, by one factor, to the final rate.", low=1)
     warmup: float = setting(0.02, "Share of the steps spent warming up.", high=1)
-    decay: float = setting(0.7, "With wsd: share of the steps spent in linear decay.", high=1)
+    decay: float = setting(0.7, "With wsd or stairs: share of the steps spent in decay.", high=1)
     final_rate: float = setting(0.0, "Where the schedule ends, as a share of the peak rate.", high=1)
     average: float = setting(
         0.0, "Decay of a moving average of the weights, used in evaluation; 0 is off.", high=0.99999
     )
+
+    def __post_init__(self) -> None:
+        if self.schedule == "stairs" and not self.final_rate:
+            raise UserError("--optimizer.schedule stairs needs an --optimizer.final-rate above 0.")
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class Stream(abc.ABC):
 
     is_packed = True  # whether a row can hold two documents
     is_indexed = True  # if not, each host has a stream of its own, and the run saves their cursors
+    lanes = 0  # if set to the batch size, rows are not shuffled but read on, for a model that carries state
 
     @abc.abstractmethod
     def __len__(self) -> int:
@@ -87,7 +88,7 @@ class TokenStream(Stream):
 
     def rows(self, seed: int, numbers: Numbers, context: int) -> Rows:
         order = Order(len(self), context, seed, numbers)
-        index = order.starts(order.shuffled())[:, None] + np.arange(context)
+        index = order.row_starts(self.lanes)[:, None] + np.arange(context)
         is_first = self._is_first[index]
 
         def read(index: Numbers) -> Tokens:

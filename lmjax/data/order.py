@@ -45,7 +45,7 @@ class Order:
     """Rows that tile the tokens from a random offset, a new one each epoch. The two at the ends overlap others."""
 
     def __init__(self, tokens: int, context: int, seed: int, numbers: Numbers) -> None:
-        self._tokens, self._context = tokens, context
+        self._tokens, self._context, self._numbers = tokens, context, numbers
         self._rows = rows_per_epoch(tokens, context)
         self.epochs, self._places = np.divmod(numbers, self._rows)
         self._keys = _mixed(_mixed(np.zeros(1, np.uint64), seed), self.epochs)
@@ -62,6 +62,17 @@ class Order:
         full = blocks < self._rows // block_rows
         blocks[full] = permuted(blocks[full], self._rows // block_rows, self._keys[full])
         return blocks * block_rows + rows
+
+    def in_lanes(self, lanes: int) -> Numbers:
+        """Starts at which each row of a batch of `lanes` reads on from where it stopped the step before."""
+        steps, lane = np.divmod(self._numbers, lanes)
+        length = self._tokens // lanes
+        return (lane * length + steps % max(1, length // self._context) * self._context).clip(
+            0, self._tokens - self._context
+        )
+
+    def row_starts(self, lanes: int) -> Numbers:
+        return self.in_lanes(lanes) if lanes else self.starts(self.shuffled())
 
     def starts(self, rows: Numbers) -> Numbers:
         offsets = (self._keys % self._context).astype(np.int64)

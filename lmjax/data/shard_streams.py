@@ -40,7 +40,7 @@ class ShardStream(Stream):
 
     def _windows(self, seed: int, numbers: Numbers, context: int) -> list[bytes]:
         order = Order(len(self), context, seed, numbers)
-        return [self._read(start, start + context) for start in order.starts(order.shuffled()).tolist()]
+        return [self._read(start, start + context) for start in order.row_starts(self.lanes).tolist()]
 
     def rows(self, seed: int, numbers: Numbers, context: int) -> Rows:
         stored = np.frombuffer(b"".join(self._windows(seed, numbers, context)), self._type).reshape(-1, context + 1)

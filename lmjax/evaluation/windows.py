@@ -60,5 +60,7 @@ class WindowedScorer:
                     row[: end + 1 - start] = started[index][start : end + 1]
                 scores = np.asarray(self.score_rows(tokens[:, :-1], tokens[:, 1:]))
                 for row, (index, start, scored_from, end) in zip(scores, group, strict=False):
+                    if row.ndim > results[index].ndim:
+                        results[index] = np.zeros((len(documents[index]), *row.shape[1:]), row.dtype)
                     results[index][scored_from:end] = row[scored_from - start : end - start]
         return results

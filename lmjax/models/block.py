@@ -106,6 +106,6 @@ class Block(nn.Module):
             if config.token_shift:
                 y = TokenShift(config, name=f"{name}_shift")(y, layout)
             y = shard(branch(config, name=name)(y, layout), config.mesh, "batch", "time")
-            x = shard(x + dropout(y, config.dropout, seeds, name), config.mesh, "batch", "time")
+            x = shard(x + dropout(y, config.dropout, seeds, name, config.shared_dropout), config.mesh, "batch", "time")
             x = norm(x) if config.norm_position == "post" else x
         return x, None

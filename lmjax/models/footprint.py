@@ -10,7 +10,7 @@ from jax.sharding import AbstractMesh, NamedSharding
 
 from lmjax.config.schema import ModelConfig, ParallelConfig
 from lmjax.interface import UserError
-from lmjax.models.gpt import count_params, param_shapes, param_specs
+from lmjax.models.networks import count_params, param_shapes, param_specs
 from lmjax.parallel.chips import Hardware
 from lmjax.parallel.mesh import MESH_AXES
 
@@ -22,7 +22,7 @@ def flops_per_token(model: ModelConfig) -> int:
     """PaLM's convention for model FLOPs utilisation: see FLOP_CONVENTION."""
     leaves = jax.tree.leaves_with_path(param_shapes(model))
     matrices = count_params([x for path, x in leaves if path[-1].key == "kernel"]) + model.vocab_size * model.width
-    return 6 * matrices + 12 * model.layers * model.width * model.context
+    return 6 * matrices + 12 * model.layers * model.width * model.context * (model.family != "lstm")
 
 
 def abstract_mesh(parallel: ParallelConfig) -> AbstractMesh:
@@ -42,6 +42,8 @@ def divisors(number: int) -> list[int]:
 
 def _misfit(model: ModelConfig, parallel: ParallelConfig) -> str | None:
     _, fsdp, tensor = parallel.shape
+    if model.family == "lstm" and fsdp * tensor > 1:
+        return "An LSTM runs whole on each device. Leave out --parallel.fsdp and --parallel.tensor."
     for name, size in (("heads", model.heads), ("kv-heads", model.kv_heads), ("mlp-width", model.mlp_width)):
         if size and size % tensor:
             return f"--parallel.tensor {tensor} must divide --model.{name} {size}."

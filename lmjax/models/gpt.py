@@ -1,26 +1,21 @@
 """A decoder-only transformer: embeddings, a stack of blocks, and an output layer."""
 
-import dataclasses
-import functools
-import math
-from typing import Any, cast
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, UInt32
+from jaxtyping import Array, UInt32
 
 from lmjax.config.plugins import build
 from lmjax.config.schema import ModelConfig
 from lmjax.models.attention import Mask
 from lmjax.models.block import Block, Layout, Stream, earlier
+from lmjax.models.ends import TABLE_AXES, Ids, drop_inputs, drop_words, output_layer
 from lmjax.models.head import Head
-from lmjax.models.layers import GPT2_SCALE, Norm, dropout, look_up, normal, scramble
+from lmjax.models.layers import GPT2_SCALE, Norm, look_up, normal, scramble
 from lmjax.models.positions import POSITIONS, embedding_scale
-from lmjax.parallel.mesh import MaybeMesh, shard, spec
-
-Ids = Int[Array, "batch time"]
-TABLE_AXES = (None, "table_width")
+from lmjax.parallel.mesh import shard
 
 
 class GPT(nn.Module):
@@ -51,22 +46,18 @@ class GPT(nn.Module):
         )
 
         table = self.param("embedding", normal(embedding_scale(config), *TABLE_AXES), (config.vocab_size, config.width))
-        x = look_up(config, table, tokens)
+        x = drop_words(config, look_up(config, table, tokens), tokens, seeds)
         if config.ngram_order > 1:
             x += self._ngram_embedding(tokens, positions)
         if encoding.added is not None:
             x += encoding.added
-        x = dropout(shard(x, config.mesh, "batch", "time"), config.dropout, seeds, "embedding")
+        x = drop_inputs(config, shard(x, config.mesh, "batch", "time"), seeds)
         x = self._blocks(x, layout, seeds)
         if config.norm_position == "pre":
             x = Norm(config, name="final_norm")(x)
 
-        if not config.tied_head:
-            scale = GPT2_SCALE if config.weight_init == "gpt2" else 0
-            table = self.param("head", normal(scale, *TABLE_AXES), table.shape)
-        elif config.weight_init == "fan-in":
-            x *= config.width**-0.5  # the embedding has unit scale, too large for an output layer
-        return x, Head(table, config.logit_cap, config.precision, config.mesh)
+        start = normal(GPT2_SCALE if config.weight_init == "gpt2" else 0, *TABLE_AXES)
+        return output_layer(self, config, x, table, start, seeds)
 
     def _ngram_embedding(self, tokens: Ids, positions: Ids) -> Stream:
         """One row of a shared table for each n-gram that ends here: spelling is looked up instead of computed."""
@@ -105,41 +96,3 @@ def _positions_in_document(time: int, segments: Ids | None) -> Ids:
         return index
     is_first = segments != jnp.roll(segments, 1, axis=1)
     return index - jax.lax.cummax(jnp.where(is_first, index, 0), axis=1)
-
-
-def _architecture(config: ModelConfig) -> ModelConfig:
-    """Less what has no bearing on the parameters."""
-    return dataclasses.replace(config, mesh=None, remat=False, precision="float32")
-
-
-def _named_params(config: ModelConfig, key: Array) -> Any:
-    """Parameters in boxes that hold their logical axis names."""
-    return GPT(_architecture(config)).init(key, jnp.zeros((1, 2), jnp.int32), mutable="params")["params"]
-
-
-@functools.lru_cache(maxsize=32)
-def _named_shapes(architecture: ModelConfig) -> Any:
-    return jax.eval_shape(lambda: _named_params(architecture, jax.random.key(0)))
-
-
-def init_params(config: ModelConfig, key: Array) -> Any:
-    return nn.unbox(_named_params(config, key))
-
-
-def param_shapes(config: ModelConfig) -> Any:
-    return nn.unbox(_named_shapes(_architecture(config)))
-
-
-def param_specs(config: ModelConfig, mesh: MaybeMesh) -> Any:
-    names = nn.get_partition_spec(_named_shapes(_architecture(config)))
-    return jax.tree.map(lambda x, axes: spec(mesh, x.shape, tuple(axes or ())), param_shapes(config), names)
-
-
-def count_params(params: Any) -> int:
-    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))
-
-
-def forward(
-    config: ModelConfig, params: Any, tokens: Ids, segments: Ids | None = None, seeds: Array | None = None
-) -> tuple[Stream, Head]:
-    return cast(tuple[Stream, Head], GPT(config).apply({"params": params}, tokens, segments, seeds))

@@ -31,10 +31,11 @@ class Head:
     cap: float | None = struct.field(pytree_node=False)
     precision: Precision = struct.field(pytree_node=False)
     mesh: MaybeMesh = struct.field(pytree_node=False, default=None)
+    bias: Float[Array, " vocab"] | None = None
 
     def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
         logits = product("nd,vd->nv", hidden.reshape(-1, hidden.shape[-1]), self.table, self.precision)
-        logits = logits.reshape(*hidden.shape[:-1], -1)
+        logits = (logits if self.bias is None else logits + self.bias).reshape(*hidden.shape[:-1], -1)
         return self.cap * jnp.tanh(logits / self.cap) if self.cap else logits
 
     def log_probs(self, hidden: Hidden, targets: Targets) -> PerToken:
@@ -46,7 +47,7 @@ class Head:
 
     def _on_own_tokens(self, function: Callable[..., Array], *arrays: Array) -> Array:
         """On a mesh the table is gathered and the tokens stay split, so that logits never cross between devices."""
-        whole_head = Head(self.table, self.cap, self.precision), ()
+        whole_head = Head(self.table, self.cap, self.precision, None, self.bias), ()
         return per_shard(function, self.mesh, whole_head, *((x, ("batch", "time")) for x in arrays), like=2)
 
     def _chunks(self, *arrays: Array) -> Sequence[Array]:

@@ -1,5 +1,6 @@
 """Linear layers, norms and dropout."""
 
+import math
 import zlib
 from collections.abc import Callable
 from functools import partial
@@ -98,11 +99,18 @@ def scramble(bits: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
     return bits ^ (bits >> 16)
 
 
-def dropout(x: Float[Array, "batch ..."], rate: float, seeds: UInt32[Array, " batch"] | None, site: str) -> Array:
-    """Each row's mask depends on its seed and on `site` alone. A hash fuses into its neighbours; threefry does not."""
+def is_kept(rate: float, seeds: UInt32[Array, " batch"], site: str, places: UInt32[Array, "#batch ..."]) -> Array:
+    """A draw depends on its row's seed, the site and the place. A hash fuses into its neighbours; threefry does not."""
+    row_bits = scramble(seeds ^ np.uint32(zlib.crc32(site.encode()))).reshape(-1, *[1] * (places.ndim - 1))
+    return scramble(places * np.uint32(0x9E3779B1) + row_bits) >= np.uint32(rate * 2**32)
+
+
+def dropout(
+    x: Float[Array, "batch ..."], rate: float, seeds: UInt32[Array, " batch"] | None, site: str, shared: bool = False
+) -> Array:
+    """A `shared` mask is the same at every time."""
     if seeds is None or not rate:
         return x
-    row_bits = scramble(seeds ^ np.uint32(zlib.crc32(site.encode()))).reshape(-1, *[1] * (x.ndim - 1))
-    places = jnp.arange(x[0].size, dtype=jnp.uint32).reshape(x.shape[1:])
-    kept = scramble(places * np.uint32(0x9E3779B1) + row_bits) >= np.uint32(rate * 2**32)
-    return jnp.where(kept, x * (1 / (1 - rate)), 0)
+    shape = (1, 1, *x.shape[2:]) if shared else (1, *x.shape[1:])
+    places = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    return jnp.where(is_kept(rate, seeds, site, places), x * (1 / (1 - rate)), 0)

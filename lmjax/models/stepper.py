@@ -9,7 +9,8 @@ from jaxtyping import Array, Float, Int
 
 from lmjax.config.schema import ModelConfig
 from lmjax.interface import default_stride
-from lmjax.models.gpt import GPT, Ids
+from lmjax.models.ends import Ids
+from lmjax.models.gpt import GPT
 
 Logits = Float[Array, "batch vocab"]
 

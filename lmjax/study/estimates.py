@@ -9,7 +9,7 @@ from lmjax.config.schema import TrainConfig
 from lmjax.config.settings import Settings, gather
 from lmjax.interface import UserError
 from lmjax.models.footprint import FLOP_CONVENTION, flops_per_token
-from lmjax.models.gpt import count_params, param_shapes
+from lmjax.models.networks import count_params, param_shapes
 from lmjax.parallel import devices
 from lmjax.parallel.chips import Hardware, parse_target
 from lmjax.runs.folder import configure

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lmjax.config.schema import TrainConfig
 from lmjax.data.batches import Stream
 from lmjax.data.boundaries import Boundaries
+from lmjax.data.mixtures import Mixture
 from lmjax.evaluation.perplexity import total_nll
 from lmjax.interface import UserError
 from lmjax.models.footprint import flops_per_token
@@ -18,7 +19,7 @@ from lmjax.text.tokenizers import Tokenizer
 from lmjax.training.corpora import HeldOut
 from lmjax.training.driver import Driver, state_layout
 from lmjax.training.planning import Memory
-from lmjax.training.scoring import gpt_scorer
+from lmjax.training.scoring import network_scorer
 from lmjax.training.step import State
 
 
@@ -38,6 +39,12 @@ class Job:
     def driver(self) -> Driver:
         driver = Driver(self.config, self.stream)
         self.stream.assign(*driver.spread.reader(self.config.batch))
+        if self.config.model.family == "lstm":
+            if self.config.stream or self.config.shuffle == "blocks" or isinstance(self.stream, Mixture):
+                raise UserError(
+                    "An LSTM carries its state along one text. Give one corpus, in memory or in local shards."
+                )
+            self.stream.lanes = self.config.batch
         return driver
 
     @property
@@ -78,7 +85,7 @@ class Job:
     def valid_losses(self, state: State) -> dict[str, float]:
         """Each corpus's is exactly what `lmjax eval` gives, and `valid_loss` is their weighted mean."""
         model, spread = dataclasses.replace(self.config.model, precision="float32", remat=False), self.driver.spread
-        scorer = gpt_scorer(model, spread.from_programs(state.weights), self.boundaries.start, spread)
+        scorer = network_scorer(model, spread.from_programs(state.weights), self.boundaries.start, spread)
         losses = [total_nll(scorer, each.documents) / each.tokens for each in self.valid]
         if len(losses) == 1:
             return {"valid_loss": losses[0]}

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -10,7 +11,9 @@ from jaxtyping import Array, Float, UInt32
 
 from lmjax.config.schema import ModelConfig
 from lmjax.data.batches import Batch
-from lmjax.models.gpt import forward
+from lmjax.models.ends import output_scale
+from lmjax.models.lstm import LSTM, zero_state
+from lmjax.models.networks import forward
 
 
 @struct.dataclass
@@ -33,11 +36,26 @@ class Causal:
 
     def initial_carry(self, rows: int) -> Any:
         """State that each row hands to the next step, as a pytree of arrays that lead with the row."""
-        return None
+        return zero_state(self.config, rows) if self.config.family == "lstm" else None
 
     def loss(self, params: Any, carry: Any, batch: Batch, seeds: UInt32[Array, " rows"]) -> tuple[Tally, Any]:
-        hidden, head = forward(self.config, params, batch.inputs, batch.segments, seeds)
-        return Tally(head.summed_loss(hidden, batch.targets, batch.weights), jnp.sum(batch.weights)), carry
+        if self.config.family == "lstm":
+            outputs: Any = LSTM(self.config).apply({"params": params}, batch.inputs, batch.segments, seeds, carry)
+            hidden, head, carry = outputs
+        else:
+            hidden, head = forward(self.config, params, batch.inputs, batch.segments, seeds)
+        total = head.summed_loss(hidden, batch.targets, batch.weights)
+        if self.config.activation_penalty or self.config.change_penalty:
+            penalty = self._penalty(hidden / output_scale(self.config), batch)
+            total += penalty - jax.lax.stop_gradient(penalty)  # it steers, but the loss reported stays a likelihood
+        return Tally(total, jnp.sum(batch.weights)), carry
+
+    def _penalty(self, hidden: Array, batch: Batch) -> Array:
+        size, change = jnp.mean(hidden**2, -1), jnp.mean(jnp.diff(hidden, axis=1) ** 2, -1)
+        if batch.segments is not None:
+            change *= jnp.diff(batch.segments) == 0
+        sums = jnp.sum(size * batch.weights), jnp.sum(change * batch.weights[:, 1:])
+        return self.config.activation_penalty * sums[0] + self.config.change_penalty * sums[1]
 
 
 OBJECTIVES = {"causal": Causal}

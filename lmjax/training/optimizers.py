@@ -19,6 +19,10 @@ def schedule(config: OptimizerConfig, peak: ArrayLike, steps: ArrayLike) -> opta
     def rate(step: Any) -> ArrayLike:
         warmup = config.warmup * steps
         rise = jnp.minimum(1, (step + 1) / (warmup + 1))
+        if config.schedule == "stairs":
+            first = jnp.round((1 - config.decay) * steps).astype(jnp.int32)
+            falls = jnp.floor((step - first + 0.5) * config.stairs / jnp.maximum(1, steps - first)) + 1
+            return peak * rise * config.final_rate ** (falls.clip(0, config.stairs) / config.stairs)
         if config.schedule == "cosine":
             fall = (1 + jnp.cos(jnp.pi * jnp.maximum(0, step - warmup) / jnp.maximum(1, steps - warmup))) / 2
         else:
@@ -57,14 +61,18 @@ def _orthogonalize(update: Array, _: Any = None) -> Array:
 
 
 def muon(config: OptimizerConfig, rate: optax.Schedule) -> optax.GradientTransformation:
-    """Muon on the blocks' matrices, which alone are decayed; AdamW on the rest."""
+    """Muon on the blocks' matrices, and AdamW on the rest."""
     matrices = optax.chain(
         optax.trace(config.momentum, nesterov=True),
         optax.stateless_with_tree_map(_orthogonalize),
         optax.add_decayed_weights(config.weight_decay),
         optax.scale_by_learning_rate(rate),
     )
-    rest = optax.nadam(lambda step: config.adam_rate_factor * rate(step), min(config.momentum, 0.8), config.beta2)
+    rest = optax.chain(
+        optax.scale_by_adam(min(config.momentum, 0.8), config.beta2, nesterov=True),
+        optax.add_decayed_weights(config.table_decay, _is_matrix),
+        optax.scale_by_learning_rate(lambda step: config.adam_rate_factor * rate(step)),
+    )
     return optax.partition({"muon": matrices, "adam": rest}, _labels)
 
 
@@ -74,7 +82,9 @@ def adamw(config: OptimizerConfig, rate: optax.Schedule) -> optax.GradientTransf
 
 def sgd(config: OptimizerConfig, rate: optax.Schedule) -> optax.GradientTransformation:
     decay = optax.add_decayed_weights(config.weight_decay, _is_matrix)
-    return optax.chain(optax.trace(config.momentum), decay, optax.scale_by_learning_rate(rate))
+    return optax.chain(
+        optax.trace(config.momentum) if config.momentum else optax.identity(), decay, optax.scale_by_learning_rate(rate)
+    )
 
 
 OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {"muon": muon, "adamw": adamw, "sgd": sgd}

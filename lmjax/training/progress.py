@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from lmjax.config.plugins import name_of
 from lmjax.models.footprint import FLOP_CONVENTION
-from lmjax.models.gpt import count_params, param_shapes
+from lmjax.models.networks import count_params, param_shapes
 from lmjax.training.corpora import UNKNOWN_TOKENS
 from lmjax.training.job import Job
 
@@ -66,6 +66,7 @@ def describe(job: Job) -> str:
     elif not config.data:
         amount = DEMO_NOTE + amount
     mixture = "".join(f"        {each.share:.1%} from {each.name}\n" for each in job.valid if len(job.valid) > 1)
+    kind = "LSTM" if model.family == "lstm" else f"{model.heads} heads"
     savings = [f"{config.accumulate} parts a batch"] * (config.accumulate > 1) + ["rematerialised"] * model.remat
     where = ", ".join([job.hardware.name, model.precision, str(job.driver.spread), *savings])
     convention = f"\nMFU:    of the devices' bfloat16 peak, at {FLOP_CONVENTION}" if "mfu" in job.speed(1) else ""
@@ -73,7 +74,7 @@ def describe(job: Job) -> str:
         f"Data:   {amount} and {sum(each.tokens for each in job.valid):,} validation tokens; "
         f"{job.tokenizer.kind} tokenizer with {model.vocab_size:,} ids\n{mixture}"
         f"Model:  {count_params(param_shapes(model)):,} parameters: {model.layers} layers, width {model.width}, "
-        f"{model.heads} heads, context {model.context}, dropout {model.dropout:g}\n"
+        f"{kind}, context {model.context}, dropout {model.dropout:g}\n"
         f"Recipe: {config.steps:,} steps of {config.batch} rows ({epochs:.1f} epochs), {name_of(optimizer.name)} at "
         f"{optimizer.learning_rate:g}, weight decay {optimizer.weight_decay:g}\n"
         f"Run:    {job.run.path}, on {where}{convention}"

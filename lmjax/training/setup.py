@@ -11,7 +11,7 @@ from lmjax.config.schema import ModelConfig, TrainConfig
 from lmjax.config.settings import Settings, flag, flatten
 from lmjax.data.boundaries import Boundaries
 from lmjax.interface import UserError
-from lmjax.models.gpt import param_shapes
+from lmjax.models.networks import param_shapes
 from lmjax.parallel import devices, hosts
 from lmjax.runs.checkpoints import Checkpoint, choose_checkpoint, list_checkpoints, split_name
 from lmjax.runs.folder import Run, configure, holds_run, software_versions

@@ -17,8 +17,8 @@ from lmjax.config.plugins import build
 from lmjax.config.schema import ModelConfig, OptimizerConfig, Part, TrainConfig
 from lmjax.data.batches import Batch
 from lmjax.interface import UserError
-from lmjax.models.gpt import init_params, param_shapes, param_specs
 from lmjax.models.layers import scramble
+from lmjax.models.networks import init_params, param_shapes, param_specs
 from lmjax.parallel.mesh import MaybeMesh, spec
 from lmjax.training.objectives import OBJECTIVES, Causal, Tally
 from lmjax.training.optimizers import make_optimizer

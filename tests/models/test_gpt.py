@@ -8,11 +8,11 @@ import pytest
 from lmjax.config.presets import GPT2_BLOCK, PRESETS
 from lmjax.config.schema import ModelConfig
 from lmjax.decoding.prompts import last_window, read_prompts
-from lmjax.models.gpt import count_params, forward, param_shapes
+from lmjax.models.networks import count_params, forward, param_shapes
 from lmjax.models.stepper import GptStepper
 from lmjax.parallel.devices import compiled
 from lmjax.parallel.spread import Spread
-from lmjax.training.scoring import gpt_scorer
+from lmjax.training.scoring import network_scorer
 from tests.helpers import random_params
 from tests.models import oracle
 
@@ -61,7 +61,7 @@ def test_packed_rows_equal_each_document_alone_in_float64(config):
 def test_padded_batches_and_the_cache_equal_float64_past_the_context(config):
     params, lengths = random_params(config), [1, 11, 21]
     stepper = GptStepper(params, config)
-    scored = gpt_scorer(config, params, 0, Spread.of()).log_probs(
+    scored = network_scorer(config, params, 0, Spread.of()).log_probs(
         [row[1 : n + 20] for row, n in zip(TOKENS, lengths, strict=True)]
     )
     texts = TOKENS.copy()

@@ -1,0 +1,1 @@
+"""Scorers that learn from the text they have already scored."""

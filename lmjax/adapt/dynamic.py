@@ -1,0 +1,99 @@
+"""Dynamic evaluation, after Krause et al. (2018): score a few tokens, then take a gradient step on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int
+from numpy.typing import NDArray
+
+from lmjax.config.schema import ModelConfig
+from lmjax.interface import Tokens
+from lmjax.models.lstm import scoring_window
+from lmjax.models.networks import forward
+from lmjax.parallel.devices import compiled
+
+SEGMENT = 32  # tokens a step
+MOST_CONTEXT = 128  # read again at each step
+SEGMENTS_A_CALL = 64
+DAMPING = 1.0  # of a tensor's typical gradient, added to each weight's own
+FORGETTING = 0.002  # the share of the way back to the trained weights, each step
+
+
+class Learner(NamedTuple):
+    params: Any
+    squares: Any  # the mean of each weight's squared gradients so far
+    steps: Array
+
+
+def _learn(
+    config: ModelConfig,
+    segment: int,
+    trained: Any,
+    learner: Learner,
+    rate: Array,
+    rows: Int[Array, "slots time"],
+    firsts: Array,
+    count: Array,
+) -> tuple[Learner, Float[Array, "slots segment"]]:
+    def nats(params: Any, row: Array, first: Array) -> tuple[Array, Array]:
+        hidden, head = forward(config, params, row[None, :-1])
+        own, targets = (jax.lax.dynamic_slice_in_dim(x, first, segment) for x in (hidden[0], row[1:]))
+        losses = optax.softmax_cross_entropy_with_integer_labels(head.logits(own), targets)
+        return losses.mean(), losses
+
+    def move(weight: Array, gradient: Array, square: Array, start: Array) -> Array:
+        size = jnp.sqrt(square) + DAMPING * jnp.sqrt(square.mean()) + 1e-12
+        # In proportion to the tensor's weights, so that one rate suits them all.
+        return weight - rate * jnp.sqrt(jnp.mean(start**2)) * gradient / size + FORGETTING * (start - weight)
+
+    def one(slot: Array, carried: tuple[Learner, Array]) -> tuple[Learner, Array]:
+        (params, squares, steps), scores = carried
+        gradients, losses = jax.grad(nats, has_aux=True)(params, rows[slot], firsts[slot])
+        squares = jax.tree.map(lambda mean, g: mean + (g * g - mean) / (steps + 1), squares, gradients)
+        return Learner(jax.tree.map(move, params, gradients, squares, trained), squares, steps + 1), scores.at[
+            slot
+        ].set(-losses)
+
+    return jax.lax.fori_loop(0, count, one, (learner, jnp.zeros((len(rows), segment))))
+
+
+learn = compiled(_learn, static_argnums=(0, 1))
+
+
+@dataclass(frozen=True)
+class DynamicScorer:
+    """Each document starts from the trained weights."""
+
+    config: ModelConfig
+    params: Any
+    start_id: int
+    rate: float
+    by_line = False
+
+    @property
+    def window(self) -> int:
+        return min(scoring_window(self.config), MOST_CONTEXT)
+
+    def _document(self, tokens: Tokens) -> NDArray[np.float64]:
+        segment = max(1, min(SEGMENT, self.window // 2))
+        # What follows a segment in its row cannot reach it, and only the last segment has padding, with none after it.
+        padded = np.concatenate([[self.start_id], tokens, np.zeros(self.window, int)]).astype(np.int32)
+        learner, scores = Learner(self.params, optax.tree.zeros_like(self.params), jnp.zeros(())), [np.zeros(0)]
+        for call in range(0, len(tokens), segment * SEGMENTS_A_CALL):
+            firsts = np.minimum(call + segment * np.arange(SEGMENTS_A_CALL), len(tokens) - 1)
+            starts = np.maximum(0, firsts + segment - self.window)
+            rows, count = padded[starts[:, None] + np.arange(self.window + 1)], -(-(len(tokens) - call) // segment)
+            places = (firsts - starts).astype(np.int32)
+            learner, found = learn(
+                self.config, segment, self.params, learner, self.rate, rows, places, min(count, SEGMENTS_A_CALL)
+            )
+            scores.append(np.asarray(found, np.float64).ravel())
+        return np.concatenate(scores)[: len(tokens)]
+
+    def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> list[NDArray[np.float64]]:
+        return list(map(self._document, documents))
