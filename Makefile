@@ -5,13 +5,19 @@ PYTHON ?= $(shell python3.12 $(FIND) || python3 $(FIND) || (cd / && python3 $(FI
 BIN = .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test lint
+.PHONY: install demo ptb test lint
 
 install: .venv/installed
 
 demo: .venv/installed
 	$(BIN)/lmjax train --preset demo --out runs/demo
 	$(BIN)/lmjax generate runs/demo --prompt "The " "A class " --temperature 0.7 --max-new-tokens 300
+
+MINUTES ?= 5
+
+ptb: .venv/installed
+	test -n "$$LMJAX_DATA" || $(INSTALL) --editable '.[ptb]'
+	$(BIN)/python -m experiments.ptb --minutes $(MINUTES)
 
 test: .venv/installed-dev
 	$(BIN)/pytest --quiet --numprocesses 2

@@ -29,7 +29,9 @@ def load_ngram(path: Path, encoding: str = "utf-8") -> "NgramModel":
     with source.failures():
         with source.open() as file:
             start = file.read(len(binary.MAGIC))
-        if start == binary.MAGIC and not source.compression:
+        if start == binary.MAGIC:
+            if source.compression:
+                raise UserError(f"{path} is packed, and an n-gram model in lmjax's format is not read so. Unpack it.")
             return NgramModel(binary.read_binary(path), str(path))
     from lmjax.ngram.arpa_reading import NotArpa, read_arpa
 
@@ -38,6 +40,12 @@ def load_ngram(path: Path, encoding: str = "utf-8") -> "NgramModel":
     except (NotArpa, NotText) as error:
         hint = " KenLM's own binary format cannot be read; give its ARPA file." if start.startswith(b"mmap lm") else ""
         raise UserError(f"{path} is not a model. {KINDS}{hint}") from error
+    except UserError as error:
+        if "--encoding" in str(error):
+            raise UserError(
+                f"{path} is not {encoding} text. If it is ARPA, use lmjax ngram convert --encoding."
+            ) from error
+        raise
 
 
 def load(

@@ -31,7 +31,7 @@ class CacheModel(Model):
 
     def __init__(self, size: int, beside: Model) -> None:
         require_count("cache", size, 1, MAX_CACHE)
-        self.size, self.name, self.tokenizer, self.boundaries = size, "", beside.tokenizer, beside.boundaries
+        self.size, self.tokenizer, self.boundaries = int(size), beside.tokenizer, beside.boundaries
         self.scorer = self._cache = Cache(size, self.boundaries.start, self.tokenizer.vocab_size)
         self.sentence_scorer = Cache(size, self.boundaries.sentence, self.tokenizer.vocab_size)
 
@@ -55,7 +55,7 @@ def renumbering(first: Model, member: Model) -> Tokens:
     raise UserError(
         f"{first.name or 'One model'} ({ours.kind}, {ours.vocab_size:,} tokens) and {member.name or 'another'} "
         f"({theirs.kind}, {theirs.vocab_size:,}) have different vocabularies. Train both with one --tokenizer: "
-        "it may name a run folder or a tokenizer file."
+        "it may name a run folder or a tokenizer file. N-grams of words can share a --vocab."
     )
 
 
@@ -66,7 +66,7 @@ class MixtureModel(Model):
         if len(weights) != len(members) or not all(0 <= each < math.inf for each in weights) or not sum(weights):
             raise UserError(f"--weights needs a number of 0 or more for each of the {len(members)} models and caches.")
         self.members, self.weights = list(members), [float(weight / sum(weights)) for weight in weights]
-        self.name, self.tokenizer, self.boundaries = "", members[0].tokenizer, members[0].boundaries
+        self.tokenizer, self.boundaries = members[0].tokenizer, members[0].boundaries
         self._ids = [renumbering(members[0], member) for member in members]
         self.scorer: MixtureScorer = MixtureScorer([member.scorer for member in members], self._ids, self.weights)
         self.sentence_scorer = MixtureScorer([member.sentence_scorer for member in members], self._ids, self.weights)
@@ -102,13 +102,13 @@ class MixtureModel(Model):
         for member, weight in zip(self.members, self.weights, strict=True):
             if isinstance(member, CacheModel):
                 members.append({"cache": member.size, "weight": weight})
-            elif not member.name or Path(member.name).resolve() == file.resolve():
+            elif not member.name or _uses(member, str(file.resolve())):
                 raise UserError("A saved mixture only names its members. Save each of them first, under another name.")
             else:
-                relative = os.path.relpath(Path(member.name).expanduser().resolve(), file.resolve().parent)
+                relative = os.path.relpath(member.location, file.resolve().parent)
                 members.append({"model": member.name if is_remote(member.name) else relative, "weight": weight})
         write_record(file, "mixture", FORMAT_VERSION, {"members": members})
-        self.name = str(file)
+        self._call(str(file))
 
     @classmethod
     def open(cls, path: Path, load_member: Callable[[str], Model]) -> Self:
@@ -121,8 +121,12 @@ class MixtureModel(Model):
                     name = entry["model"]
                     members.append(load_member(name if is_remote(name) else str(path.resolve().parent / name)))
             model = cls(members, [entry["weight"] for entry in record["members"]])
-        model.name = str(path)
+        model._call(str(path))
         return model
+
+
+def _uses(model: Model, location: str) -> bool:
+    return model.location == location or any(_uses(each, location) for each in getattr(model, "members", ()))
 
 
 def _require_writable(file: Path) -> None:

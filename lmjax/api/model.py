@@ -7,6 +7,7 @@ import numbers
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -17,6 +18,7 @@ from lmjax.config.settings import as_paths
 from lmjax.data.boundaries import Boundaries
 from lmjax.evaluation.perplexity import Evaluation, evaluate
 from lmjax.evaluation.sentences import Score, score_sentences
+from lmjax.files import is_remote
 from lmjax.interface import Candidate, Generation, Scorer, Stepper, Tokens, UserError
 from lmjax.text.formats import normalize
 from lmjax.text.reading import DEFAULT_READING, Passage, Paths, documents_of, read_documents, read_passages
@@ -44,7 +46,8 @@ def _texts(texts: str | Sequence[str]) -> list[str]:
 class Model(abc.ABC):
     """A model that is ready to use. `lmjax.load` opens any kind."""
 
-    name: str  # what `load` takes to open it again; empty if it is not saved
+    name = ""  # what `load` was given; empty if it is not saved
+    location = ""  # the same from any working folder
     tokenizer: Tokenizer
     boundaries: Boundaries
     scorer: Scorer
@@ -66,6 +69,10 @@ class Model(abc.ABC):
     def from_lead(self, read: Callable[[], list[str]]) -> list[str]:
         """With several hosts, only the first has standard input."""
         return read()
+
+    def _call(self, name: str) -> None:
+        self.name = name
+        self.location = name if is_remote(name) or not name else str(Path(name).expanduser().resolve())
 
     def _failures(self) -> AbstractContextManager[Any]:
         return nullcontext()

@@ -54,6 +54,7 @@ class NgramCounts:
 
 def _continuations(counted: Counted, context: str, top: int) -> tuple[int, list[Continuation]]:
     tokenizer, levels = counted.tokenizer, counted.counts.levels
+    context = context.lstrip() if context.lstrip().startswith("<s>") else context
     opens_line = context.startswith("<s>")
     ids = tokenizer.encode(context.removeprefix("<s>")).tolist()
     if tokenizer.unknown_id is not None and context.strip() != "<s>":

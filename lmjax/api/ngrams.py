@@ -43,13 +43,15 @@ SENTENCES_A_TASK = 8000
 
 
 def _is_arpa_name(path: Path) -> bool:
-    return path.name.lower().endswith((".arpa", ".arpa.gz"))
+    return Source(str(path)).suffix in (".arpa", ".lm")
 
 
 def _require_writable(path: Path) -> None:
     """An earlier model may be replaced, but nothing else: a slip could name the text."""
     if is_remote(path) or not path.parent.is_dir():
         raise UserError(f"--out {path} is in a folder that does not exist here. Make the folder first.")
+    if Source(str(path)).compression not in ((None, "gzip") if _is_arpa_name(path) else (None,)):
+        raise UserError(f"--out {path}: only ARPA is written packed, and only as .arpa.gz or .lm.gz. Change the name.")
     start = b""
     with suppress(Exception), Source(str(path)).open() as file:
         start = file.read(2**20)
@@ -60,7 +62,8 @@ def _require_writable(path: Path) -> None:
 
 class NgramModel(Model):
     def __init__(self, stored: Stored, name: str = "") -> None:
-        self._stored, self.name, self.tokenizer = stored, name, stored.tokenizer
+        self._stored, self.tokenizer = stored, stored.tokenizer
+        self._call(name)
         self.scorer = self.sentence_scorer = self.trie = stored.trie
         self.boundaries = Boundaries(*[self.trie.boundary] * 3)
 
@@ -103,7 +106,7 @@ class NgramModel(Model):
         return list(itertools.chain.from_iterable(in_threads(score, parts)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As ARPA if the name ends in `.arpa` or `.arpa.gz`, else in lmjax's own format."""
+        """As ARPA if the name ends in `.arpa` or `.lm`, with or without `.gz`; else in lmjax's own format."""
         _require_writable(file := Path(path).expanduser())
         if _is_arpa_name(file):
             from lmjax.ngram.arpa_writing import write_arpa
@@ -111,7 +114,7 @@ class NgramModel(Model):
             write_arpa(file, self._stored)
         else:
             binary.write_binary(file, self._stored)
-        self.name = str(file)
+        self._call(str(file))
 
 
 def check_smoothing(name: str) -> None:
@@ -135,16 +138,21 @@ class Counted:
         require_count("min-count", wanted.min_count, 1)
         tokenizer, tokens = read_training_text(data, how, wanted, Room(order))
         if isinstance(tokenizer, WordTokenizer) and ("<s>" in tokenizer.words or "</s>" in tokenizer.words):
-            log.warning(
-                "The text has <s> or </s>, which count as ordinary words: lmjax marks each line's edges itself."
-            )
+            log.warning("The text has <s> or </s> other than as a pair around a line; those count as ordinary words.")
 
         def count(text: Tokens, halves: bool) -> Counts:
             (room := Room(order)).for_text(len(text), are_words=False)
             return count_ngrams(text, tokenizer.vocab_size, tokenizer.newline_id, order, halves, room.for_order)
 
         counts = count(tokens, "deleted" in smoothings)
+        unigrams = counts.levels[0].counts
+        if tokenizer.unknown_id and 2 * int(unigrams[tokenizer.unknown_id]) > len(tokens) - int(unigrams[0]):
+            log.warning(
+                "Most of the training words are outside the vocabulary, which flatters the perplexity. Check it."
+            )
         if not set(smoothings) & set(TUNED):
+            if valid:
+                log.warning("--valid is not used: only %s are tuned.", " and ".join(TUNED))
             return cls(tokenizer, counts, None)
         if valid:
             return cls(tokenizer, counts, (counts, read_tuning_text(valid, how, tokenizer)))
@@ -187,7 +195,8 @@ def train_ngram(
 ) -> NgramModel:
     """Estimate an n-gram model from text with a sentence a line and, if `out` is given, save it there."""
     check_smoothing(smoothing)
-    prune = list(prune)
+    require_count("order", order, 1, MAX_ORDER)
+    prune = np.atleast_1d(prune).tolist()
     for threshold in prune:
         require_count("prune", threshold, 0, 2**32)
     if prune and (prune != sorted(prune) or prune[0] or len(prune) > order):

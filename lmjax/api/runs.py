@@ -56,7 +56,8 @@ class RunModel(Model):
             self.params = self.checkpoint.restore(
                 "weights", spread.placed(param_shapes(model), param_specs(model, spread.mesh))
             )
-        self.name, self._shards = name, spread.batch_shards
+        self._call(name)
+        self._shards = spread.batch_shards
         self.scorer = network_scorer(model, self.params, self.boundaries.start, spread)
         self.sentence_scorer = dataclasses.replace(self.scorer, start_id=self.boundaries.sentence)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from lmjax.interface import Scorer, Tokens
 from lmjax.ragged import Ragged
+from lmjax.text.reading import unmarked
 from lmjax.text.tokenizers import Tokenizer
 
 
@@ -32,7 +33,11 @@ def score_sentences(
 ) -> list[Score]:
     if not sentences:
         return []
-    encoded = Ragged.of(tokenizer.encode_each(sentences))
+    # A line as a file gives it has its end already.
+    lines = sentences if end_id is None else [text.removesuffix("\n") for text in sentences]
+    if scorer.by_line:
+        lines = [unmarked(text) if "</s>" in text else text for text in lines]
+    encoded = Ragged.of(tokenizer.encode_each(lines))
     encoded = encoded if end_id is None else encoded.with_token(end_id, at_end=True)
     scores = Ragged.of(scorer.log_probs(encoded))
 

@@ -11,7 +11,14 @@ import numpy as np
 
 from lmjax.interface import Tokens, UserError
 from lmjax.ngram.arpa_lines import BadLine, Lines, Section, parse_lines
-from lmjax.ngram.arpa_writing import END, START, TOKENIZER_COMMENT, token_names
+from lmjax.ngram.arpa_writing import (
+    END,
+    START,
+    TOKENIZER_COMMENT,
+    UNKNOWN_COMMENT,
+    looks_as_if_text_had_unknown,
+    token_names,
+)
 from lmjax.ngram.binary import Stored
 from lmjax.ngram.estimation import CLOSED_UNKNOWN
 from lmjax.ngram.trie import MAX_ORDER, Nodes, Places, Trie, find_children, join_levels, read_only
@@ -42,6 +49,7 @@ class _Reader:
         self._ahead = ""
         self.line = 0  # the last one read
         self.tokenizer: Tokenizer | None = None
+        self.had_unknown: bool | None = None
 
     def error(self, fault: str, line: int | None = None) -> UserError:
         return UserError(f"{self._name}, line {line or self.line}: {fault}.")
@@ -75,6 +83,8 @@ class _Reader:
         while (line := self.next_line()) != "\\data\\":
             if line is None or self.line > MOST_PREAMBLE_LINES:
                 raise NotArpa(f"{self._name} has no \\data\\ line")
+            if line.startswith(UNKNOWN_COMMENT):
+                self.had_unknown = line.endswith("True")
             if line.startswith(TOKENIZER_COMMENT):
                 try:
                     self.tokenizer = from_record(json.loads(line.removeprefix(TOKENIZER_COMMENT)))
@@ -179,7 +189,7 @@ def _find(level: tuple[Nodes, Nodes], wanted: tuple[Places, Tokens]) -> Places:
     return find_children(*level, *wanted)
 
 
-def _build(unigrams: Section, longer: Sequence[Section], boundary: int, name: object) -> Trie:
+def _build(unigrams: Section, longer: Sequence[Section], tokenizer: Tokenizer, name: object) -> Trie:
     """An order at a time, following every longer n-gram down to its node there."""
     words, log_probs, backoffs = [unigrams.tokens.view(np.uint32)], [unigrams.log_probs], [unigrams.backoffs]
     firsts = []
@@ -191,8 +201,10 @@ def _build(unigrams: Section, longer: Sequence[Section], boundary: int, name: ob
         while True:
             order = np.argsort(keys)
             keys, own_probs, own_backoffs = keys[order], own_probs[order], own_backoffs[order]
-            if (keys[1:] == keys[:-1]).any():
-                raise UserError(f"{name} lists one of its {index + 2}-grams twice. Remove the copy.")
+            if len(copies := np.flatnonzero(keys[1:] == keys[:-1])):
+                names = [tokenizer.token_name(token) for token in section.tokens[order[copies[0]]]]
+                names[0] = names[0].replace(END, START)
+                raise UserError(f"{name} lists the {index + 2}-gram {' '.join(names)!r} twice. Remove the copy.")
             first = np.append(0, np.cumsum(np.bincount(keys >> 32, minlength=len(words[-1])))).astype(np.uint32)
             level = read_only(first), read_only(keys.astype(np.uint32))
             below = list(zip(nodes[index + 1 :], wanted[1:], strict=True))
@@ -210,14 +222,16 @@ def _build(unigrams: Section, longer: Sequence[Section], boundary: int, name: ob
         backoffs.append(own_backoffs)
     sizes = list(map(len, words))
     arrays = np.concatenate(words), np.concatenate(log_probs), np.concatenate(backoffs)[: sum(sizes[:-1])]
-    return Trie(sizes, boundary, *arrays, join_levels(firsts, sizes))
+    return Trie(sizes, tokenizer.newline_id, *arrays, join_levels(firsts, sizes))
 
 
 def read_arpa(source: Source, encoding: str = "utf-8") -> Stored:
     with source.failures(), source.open() as file, decoded(file, source, encoding) as text:
-        tokenizer, (unigrams, *longer) = _sections(_Reader(text, source))
-    if isinstance(tokenizer, WordTokenizer):
-        tokenizer.text_had_unknown = any((each.tokens == tokenizer.unknown_id).any() for each in longer[:1])
+        reader = _Reader(text, source)
+        tokenizer, (unigrams, *longer) = _sections(reader)
     boundary = tokenizer.newline_id
-    trie = _build(_unigrams(unigrams, tokenizer), [_usable(each, boundary) for each in longer], boundary, source)
+    trie = _build(_unigrams(unigrams, tokenizer), [_usable(each, boundary) for each in longer], tokenizer, source)
+    if isinstance(tokenizer, WordTokenizer):
+        stated = reader.had_unknown
+        tokenizer.text_had_unknown = looks_as_if_text_had_unknown(trie) if stated is None else stated
     return Stored(trie, tokenizer, {})

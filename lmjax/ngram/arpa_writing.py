@@ -22,9 +22,11 @@ from lmjax.text.words import WordTokenizer
 from lmjax.threads import in_threads
 
 TOKENIZER_COMMENT = "# lmjax tokenizer: "
+UNKNOWN_COMMENT = "# lmjax: the training text had <unk>: "
 START, END = "<s>", "</s>"
 DECIMALS = 7
 NUMBER_BYTES = 20
+LARGEST = 99_999.0  # stands for any larger logarithm, infinite ones too
 LINES_A_TASK = 2**17
 NEVER = -99.0  # the custom for <s>, which is not predicted
 
@@ -45,7 +47,7 @@ def token_names(tokenizer: Tokenizer) -> list[str]:
 
 @kernel
 def _put_number(out: Bytes, at: int, nats: float) -> int:
-    scaled = round(abs(nats) / math.log(10) * 10**DECIMALS)
+    scaled = round(min(abs(nats) / math.log(10), LARGEST) * 10**DECIMALS)
     out[at] = 45
     at += nats < 0 and scaled > 0
     digits = DECIMALS + 1
@@ -82,6 +84,11 @@ def _lines(rows: Nodes, log_probs: Floats, backoffs: Floats, names: Bytes, name_
     return out[:at]
 
 
+def looks_as_if_text_had_unknown(trie: Trie) -> bool:
+    """What a reader assumes unless a comment says otherwise."""
+    return WordTokenizer.unknown_id in trie.words[trie.sizes[0] : sum(trie.sizes[:2])]
+
+
 def _rows(trie: Trie, order: int, first: int, end: int) -> tuple[Nodes, Floats, Floats]:
     """Some n-grams' tokens, where <s> is one past the vocabulary, and their weights."""
     rows, nodes = np.empty((end - first, order), np.uint32), np.arange(first, end, dtype=np.uint32)
@@ -111,6 +118,8 @@ def _parts(model: Stored, names: list[str]) -> Iterator[bytes | partial[NDArray[
 
     if not isinstance(model.tokenizer, WordTokenizer):
         yield f"{TOKENIZER_COMMENT}{json.dumps(model.tokenizer.record())}\n".encode()
+    elif model.tokenizer.text_had_unknown != looks_as_if_text_had_unknown(trie):
+        yield f"{UNKNOWN_COMMENT}{model.tokenizer.text_had_unknown}\n".encode()
     yield b"\\data\\\n"
     for order in range(1, len(starts)):
         listed = np.count_nonzero(~np.isnan(trie.log_probs_stored[starts[order - 1] : starts[order]]))
@@ -142,5 +151,5 @@ def write_arpa(path: Path, model: Stored) -> None:
         # A gzip file may be many members, so all cores can pack it.
         return gzip.compress(content, compresslevel=3, mtime=0) if path.suffix.lower() == ".gz" else content
 
-    with replacing(path) as file:
+    with replacing(path, path.parent) as file:
         file.writelines(in_threads(made, _parts(model, names)))

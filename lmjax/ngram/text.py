@@ -10,7 +10,7 @@ from lmjax.config.settings import as_paths
 from lmjax.interface import Tokens, UserError
 from lmjax.ngram.counting import tally
 from lmjax.ngram.room import Room
-from lmjax.text.reading import Paths, as_lines, line_blocks, read_lines, read_passages
+from lmjax.text.reading import Paths, as_lines, line_blocks, read_lines, read_passages, unmarked
 from lmjax.text.records import Reading
 from lmjax.text.shards import Prepared
 from lmjax.text.streaming import RawText
@@ -64,7 +64,7 @@ def _started(parts: Sequence[Tokens], boundary: int) -> Tokens:
 def _read_words(blocks: Iterable[str], wanted: Vocabulary, how: Reading) -> tuple[Tokenizer, Tokens]:
     given = [line.split()[0] for line in read_lines(wanted.vocab, how)] if wanted.vocab else []
     table = WordTable()
-    tokens = _started([part for block in blocks for part in table.add(block.encode())], 0)
+    tokens = _started([part for block in blocks for part in table.add(unmarked(block).encode())], 0)
     seen, counts = table.words[1:], tally(tokens.view(np.uint32), len(table.words))[1:].astype(np.int64)
     if given:
         words = [word for word in dict.fromkeys(given) if word not in RESERVED_WORDS]

@@ -17,6 +17,7 @@ Paths: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 MAX_CHARACTERS = 2**30  # in one command, as they are all held in memory
 DEFAULT_READING = Reading()
+MARKED_LINE = re.compile(r"(?m)^[ \t]*<s>([ \t].*)(?<=[ \t])</s>[ \t]*$")
 BLANK_LINES = re.compile(r"\n\s*\n")
 
 
@@ -84,8 +85,14 @@ def read_documents(paths: Paths, how: Reading = DEFAULT_READING, part: Part = "t
     return documents_of(read_passages(paths, how, part))
 
 
+def unmarked(text: str) -> str:
+    """Without the <s> and </s> that speech toolkits put around each line."""
+    return MARKED_LINE.sub(lambda line: line[1].strip(), text) if "</s>" in text else text
+
+
 def as_lines(text: str) -> str:
     """The lines that are not blank, each with its newline."""
+    text = unmarked(text)
     if text.endswith("\n") and not text[0].isspace() and not BLANK_LINES.search(text):
         return text
     return BLANK_LINES.sub("\n", f"\n{text}\n")[1:]

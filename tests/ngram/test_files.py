@@ -74,6 +74,20 @@ def test_arpa_as_toolkits_write_it(tmp_path, text):
         )
 
 
+def test_no_probability_survives_writing(tmp_path):
+    (tmp_path / "a.arpa").write_text(ARPA.replace("-0.2\t", "-inf\t").replace("-0.125", "-9e20"), encoding="utf-8")
+    lmjax.load(tmp_path / "a.arpa").save(tmp_path / "a.arpa")
+    assert all(each.logprob < -1e5 for each in lmjax.load(tmp_path / "a.arpa").score(["7", "kůň kůň"]))
+
+
+@pytest.mark.parametrize(("text", "options"), [("a a <unk>", {"order": 1}), ("a a b", {"order": 2, "min_count": 2})])
+def test_arpa_keeps_whether_unk_is_a_word(tmp_path, text, options):
+    (tmp_path / "train.txt").write_text(text)
+    (tmp_path / "test.txt").write_text("a <unk> c")
+    model = lmjax.train_ngram(tmp_path / "train.txt", tmp_path / "a.lm.gz", **options)
+    assert lmjax.load(tmp_path / "a.lm.gz").eval(tmp_path / "test.txt").oov == model.eval(tmp_path / "test.txt").oov
+
+
 def test_unigrams_alone(tmp_path):
     (tmp_path / "a.arpa").write_text("\\data\\\nngram 1=2\n\\1-grams:\n-0.5 a\n-0.25 </s>\n\\end\\\n")
     assert lmjax.load(tmp_path / "a.arpa").score("a a").logprob == pytest.approx(-1.25 * math.log(10))
@@ -93,7 +107,7 @@ def test_a_file_cut_anywhere_fails_with_its_line(tmp_path):
         ("-0.4\t", "-0,4\t", "line 15: .*not a number"),
         ("-0.4\t", "0.4\t", "line 15: .*above 1"),
         ("\tkůň 7\n", "\tkůň 8\n", "line 15: .*not among the unigrams"),
-        ("\tkůň 7\n", "\t7 </s>\n", "2-grams twice"),
+        ("\tkůň 7\n", "\t7 </s>\n", "'7 </s>' twice"),
         ("2=4", "2=999999999999", "line 19: there are 4 2-grams"),
         ("\\data\\", "data", "not a model"),
     ],

@@ -39,11 +39,12 @@ def test_the_compiled_splitter_is_python_s(texts):
 def test_blank_lines_and_line_ends_change_nothing(tmp_path, tokenizer):
     (tmp_path / "clean.txt").write_text("a b\nb a c\n")
     (tmp_path / "messy.txt").write_bytes(b"\xef\xbb\xbf \r\n\r\na b\r\n\t\r\nb a c")
-    files = [tmp_path / "clean.txt", tmp_path / "messy.txt"]
+    (tmp_path / "marked.txt").write_text("<s> a b </s>\n<s> </s>\n <s> b a c </s> \n")
+    files = [tmp_path / "clean.txt", tmp_path / "messy.txt", tmp_path / "marked.txt"]
     models = [lmjax.train_ngram(file, tokenizer=tokenizer) for file in files]
     assert len({model.eval(file) for model in models for file in files}) == 1
     assert models[0].eval(files[0]).nll == pytest.approx(
-        -sum(each.logprob for each in models[0].score(["a b", "b a c"]))
+        -sum(each.logprob for each in models[0].score(["a b\n", "<s> b a c </s>"]))
     )
 
 
@@ -85,9 +86,10 @@ def test_mistakes_lose_nothing(text_file, other_text, tmp_path):
     before = other_text.read_bytes()
     assert "not an n-gram model" in run_lmjax("ngram", "train", "--data", text_file, "--out", other_text, status=2)[1]
     assert other_text.read_bytes() == before
-    (tmp_path / "marked.txt").write_text("<s> a </s>")
+    (tmp_path / "marked.txt").write_text("a <s> b")
     for call, message in [
         (lambda: lmjax.load(other_text), "not a model"),
+        (lambda: lmjax.train_ngram(text_file, tmp_path / "a.ngram.gz"), "only ARPA is written packed"),
         (lambda: lmjax.train_ngram(text_file, order=0), "--order must"),
         (lambda: lmjax.train_ngram(text_file, smoothing="kneser"), "Did you mean kneser-ney"),
         (lambda: lmjax.train_ngram(text_file, prune=[0, 2, 1]), "--prune"),

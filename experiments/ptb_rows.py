@@ -1,0 +1,103 @@
+"""The rows of the Penn Treebank table, with their recipes. Each was chosen on the validation text alone."""
+
+import math
+from typing import Any, NamedTuple
+
+TRAINING_TOKENS = 929_589
+THESIS, ZAREMBA = "Mikolov 2012, table 4.1", "Zaremba et al. 2014"
+ON_REQUEST = math.inf
+
+
+class Row(NamedTuple):
+    key: str
+    name: str
+    settings: dict[str, Any]
+    budget: float = 0  # the least --minutes that runs it
+    published: float | None = None  # test perplexity
+    source: str = ""
+    kind: str = "static"
+
+
+def _ngram(key: str, name: str, smoothing: str, order: int, published: float | None = None, **settings: Any) -> Row:
+    kind = "adaptive" if "cache" in settings else "static"
+    return Row(
+        key, name, {"smoothing": smoothing, "order": order, **settings}, 0, published, THESIS * bool(published), kind
+    )
+
+
+def _lstm(
+    width: int, unroll: int, dropout: float, start: float, clip: float, factor: float, held: int, epochs: int
+) -> dict[str, Any]:
+    """Zaremba's recipe. His loss is summed over time and ours is a mean, so the rate and the clip are rescaled."""
+    steps, falls = TRAINING_TOKENS // 20 // unroll, epochs - held
+    sizes = {"layers": 2, "width": width, "context": unroll, "tied_head": False, "head_bias": True}
+    return {
+        "tokenizer": "word",
+        "batch": 20,
+        "steps": steps * epochs,
+        "eval_every": steps,
+        "model": {"family": "lstm", **sizes, "dropout": dropout, "output_dropout": dropout, "init_range": start},
+        "optimizer": {"name": "sgd", "learning_rate": unroll, "clip": clip / unroll, "momentum": 0, "warmup": 0}
+        | {"schedule": "stairs", "stairs": falls, "decay": falls / epochs, "final_rate": factor**falls},
+    }
+
+
+def _transformer(
+    layers: int, width: int, context: int, batch: int, steps: int, noise: float, rate: float, decay: float, **model: Any
+) -> dict[str, Any]:
+    """`noise` is the dropout at the two ends; the other kinds follow from it."""
+    sizes = {"layers": layers, "width": width, "heads": width // 64, "context": context}
+    dropouts = {"input_dropout": noise, "output_dropout": noise, "dropout": noise / 2, "word_dropout": noise / 4}
+    return {
+        "tokenizer": "word",
+        "batch": batch,
+        "steps": steps,
+        "eval_every": steps,
+        "model": {**sizes, "tied_head": True, "head_bias": True, "shared_dropout": True, **dropouts, **model},
+        "optimizer": {
+            "name": "muon",
+            "learning_rate": rate,
+            "weight_decay": decay,
+            "adam_rate_factor": 2.0,
+            "table_decay": 0.1,
+        },
+    }
+
+
+SINGLETONS = [0, 0, 1]  # SRILM's default cut-offs, which the thesis's Good-Turing rows agree with
+NGRAMS = [
+    _ngram("mle", "Maximum likelihood 3-gram", "mle", 3),
+    _ngram("add-one", "Add-one 3-gram", "add-one", 3),
+    _ngram("add-alpha", "Add-α 3-gram", "add-alpha", 3),
+    _ngram("deleted", "Deleted estimation 3-gram", "deleted", 3),
+    _ngram("good-turing", "Good–Turing 3-gram, no back-off", "good-turing", 3),
+    _ngram("witten-bell", "Witten–Bell 3-gram", "witten-bell", 3),
+    _ngram("interpolation", "Linear interpolation 3-gram", "interpolation", 3),
+    _ngram("gt3", "Good–Turing (Katz) 3-gram", "katz", 3, 165.2, prune=SINGLETONS),
+    _ngram("gt5", "Good–Turing (Katz) 5-gram", "katz", 5, 162.3, prune=SINGLETONS),
+    _ngram("original-kn3", "Original Kneser–Ney 3-gram", "original-kneser-ney", 3),
+    _ngram("kn3", "Kneser–Ney 3-gram", "kneser-ney", 3, 148.3),
+    _ngram("kn5", "Kneser–Ney 5-gram", "kneser-ney", 5, 141.2),
+    _ngram("kn5-cache", "Kneser–Ney 5-gram with cache", "kneser-ney", 5, 125.7, cache=200),
+]
+NETWORKS = [
+    Row("lstm-small", "LSTM small", _lstm(200, 20, 0.0, 0.1, 5, 0.5, 4, 13), 45, 114.5, ZAREMBA),
+    Row("lstm-medium", "LSTM medium", _lstm(650, 35, 0.5, 0.05, 5, 0.8, 6, 39), ON_REQUEST, 82.7, ZAREMBA),
+    Row("lstm-large", "LSTM large", _lstm(1500, 35, 0.65, 0.04, 10, 1 / 1.15, 14, 55), ON_REQUEST, 78.4, ZAREMBA),
+    Row("quick", "Transformer, quick", _transformer(3, 192, 64, 32, 1800, 0.1, 0.012, 0.2), 5),
+    Row("small", "Transformer, small", _transformer(3, 192, 64, 32, 5000, 0.2, 0.012, 0.2), 45),
+]
+ADAPTIVE = [
+    Row("neural-cache", "With neural cache", {"networks": 1, "neural_cache": 2000}, 5, kind="adaptive"),
+    Row("dynamic", "With dynamic evaluation", {"networks": 1, "dynamic": True}, 45, kind="adaptive"),
+    Row("with-ngram", "With the 5-gram", {"networks": 1, "ngram": True}, 5, kind="combined"),
+    Row("ensemble", "Ensemble", {"networks": 2, "fewest": 2}, 45, kind="combined"),
+    Row(
+        "all",
+        "Ensemble with all three",
+        {"networks": 2, "neural_cache": 2000, "dynamic": True, "ngram": True},
+        45,
+        kind="adaptive, combined",
+    ),
+]
+ROWS = {row.key: row for row in (*NGRAMS, *NETWORKS, *ADAPTIVE)}
