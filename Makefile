@@ -17,7 +17,7 @@ MINUTES ?= 5
 
 ptb: .venv/installed
 	test -n "$$LMJAX_DATA" || $(INSTALL) --editable '.[ptb]'
-	$(BIN)/python -m experiments.ptb --minutes $(MINUTES)
+	$(BIN)/python experiments/ptb.py --minutes $(MINUTES)
 
 test: .venv/installed-dev
 	$(BIN)/pytest --quiet --numprocesses 2

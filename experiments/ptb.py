@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import tyro
+from ptb_data import PARTS, checked_files
+from ptb_rows import ADAPTIVE, NETWORKS, NGRAMS, ROWS, Row
 
 import lmjax
-from experiments.ptb_data import PARTS, checked_files
-from experiments.ptb_rows import ADAPTIVE, NETWORKS, NGRAMS, ROWS, Row
 from lmjax.files import locked, read_record, write_record, write_whole, writing
 from lmjax.interface import UserError, suggestion
 from lmjax.study.tables import Table

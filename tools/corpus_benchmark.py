@@ -29,6 +29,7 @@ from tools.measuring import LMJAX, cost, novel_sentences
 
 PEER_SCRIPT = Path(__file__).with_name("datatrove_peer.py")
 PIPELINE_BYTES = 40e6
+LOADER_BYTES = 400e6
 LOADER_ROWS, LOADER_CONTEXT = 512, 1024
 
 
@@ -57,7 +58,7 @@ class Benchmark:
     """English prose, which the large corpora are generated from."""
     datatrove_python: str = sys.executable
     """A Python that has datatrove, spaCy and tokenizers."""
-    sections: tuple[Literal["rules", "pipeline", "growth"], ...] = ("rules", "pipeline", "growth")
+    sections: tuple[Literal["rules", "pipeline", "growth", "loader"], ...] = ("rules", "pipeline", "growth", "loader")
     megabytes: tuple[int, ...] = (200, 2000)
     scratch: tyro.conf.Suppress[Path] = field(default_factory=Path)
 
@@ -100,12 +101,14 @@ class Benchmark:
             peer = cost([self.datatrove_python, PEER_SCRIPT, "pipeline", data.parent, theirs, self.scratch / "b"])
         print(f"Read, clean, tokenize: lmjax {own}; datatrove {peer}; {peer.seconds / own.seconds:.1f}x", flush=True)
 
+    def generated(self, size: float) -> Path:
+        sentences = novel_sentences(read_documents(self.english))
+        pages = ("\n".join(itertools.islice(sentences, 5 + n % 40)) for n in itertools.count())
+        return write_jsonl(self.scratch / "large.jsonl", pages, size)
+
     def growth(self) -> None:
-        english = read_documents(self.english)
         for megabytes in self.megabytes:
-            sentences, out = novel_sentences(english), self.scratch / "shards"
-            pages = ("\n".join(itertools.islice(sentences, 5 + n % 40)) for n in itertools.count())
-            data = write_jsonl(self.scratch / "large.jsonl", pages, megabytes * 1e6)
+            data, out = self.generated(megabytes * 1e6), self.scratch / "shards"
             spent = cost([*LMJAX, "prepare", "--data", data, "--out", out, "--clean=c4", "--vocab-size=32768"])
             manifest = Prepared.open(str(out)).manifest
             print(f"{megabytes} MB: {spent}; {manifest['documents']:,} documents, {manifest['tokens']:,} tokens")
@@ -113,20 +116,24 @@ class Benchmark:
                 flags = ["--batch=16", "--model.layers=1", "--model.width=64", "--model.context=128", "--steps=200"]
                 spent = cost([*LMJAX, "train", "--data", source, "--out", self.scratch / f"{name}{megabytes}", *flags])
                 print(f"  200 small steps from {name}: {spent}", flush=True)
-            self.loader(out)
             shutil.rmtree(out)
 
-    def loader(self, folder: Path) -> None:
-        for first in (1, 1_000_000):
+    def loader(self) -> None:
+        lmjax.prepare(self.generated(LOADER_BYTES), folder := self.scratch / "bytes", tokenizer="byte", quiet=True)
+        for first, is_cached in ((1, False), (1, True), (1_000_000, True)):
+            for shard in folder.glob("*.tokens"):
+                with shard.open("rb") as file:
+                    file.read() if is_cached else os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             with one_core():
-                started = time.perf_counter()
+                started, steps = time.perf_counter(), 200 if is_cached else 20
                 stream = Mixture([ShardStream(Prepared.open(str(folder))) for _ in range(2)], [0.7, 0.3])
                 stream.batch(0, first, LOADER_ROWS, LOADER_CONTEXT)
                 opened = time.perf_counter()
-                for step in range(first + 1, first + 201):
+                for step in range(first + 1, first + 1 + steps):
                     stream.batch(0, step, LOADER_ROWS, LOADER_CONTEXT)
-                rate = 200 * LOADER_ROWS * LOADER_CONTEXT / (time.perf_counter() - opened)
-            print(f"  loader from step {first:,}: first batch in {opened - started:.3f} s, {rate / 1e6:.0f}M tokens/s")
+                rate = steps * LOADER_ROWS * LOADER_CONTEXT / (time.perf_counter() - opened)
+            print(f"Loader from step {first:,}, {'cached' if is_cached else 'from disk'}: ", end="")
+            print(f"first batch in {opened - started:.3f} s, then {rate / 1e6:.0f}M tokens/s")
 
 
 if __name__ == "__main__":

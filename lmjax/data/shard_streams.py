@@ -40,7 +40,12 @@ class ShardStream(Stream):
 
     def _windows(self, seed: int, numbers: Numbers, context: int) -> list[bytes]:
         order = Order(len(self), context, seed, numbers)
-        return [self._read(start, start + context) for start in order.row_starts(self.lanes).tolist()]
+        starts, width = order.row_starts(self.lanes).tolist(), self._type.itemsize
+        for start in starts:
+            index = bisect.bisect(self._offsets, start * width) - 1
+            offset = start * width - self._offsets[index]
+            self._shards[index].read_soon(max(0, offset - width), offset + context * width)
+        return [self._read(start, start + context) for start in starts]
 
     def rows(self, seed: int, numbers: Numbers, context: int) -> Rows:
         stored = np.frombuffer(b"".join(self._windows(seed, numbers, context)), self._type).reshape(-1, context + 1)

@@ -8,6 +8,7 @@ import functools
 import io
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
@@ -93,6 +94,14 @@ class Shard(NamedTuple):
         ):
             file.seek(start)
             return file.read(size)
+
+    def read_soon(self, start: int, end: int) -> None:
+        """Ask the system for these pages of a local shard, so that a disk can seek for many rows at once."""
+        if hasattr(os, "posix_fadvise"):
+            first, size = start // PAGE_BYTES * PAGE_BYTES, -(-end // PAGE_BYTES) - start // PAGE_BYTES
+            with suppress(OSError):  # the read itself will say
+                local = _open_local(self.location)
+                os.posix_fadvise(local.fileno(), first, size * PAGE_BYTES, os.POSIX_FADV_WILLNEED)
 
     def read(self, start: int, end: int) -> bytes:
         """Checked bytes."""

@@ -114,7 +114,7 @@ def test_bad_training_text_gets_a_message_and_leaves_no_folder(tmp_path, content
         (["train", "--model.layer", "2"], "--model.layers"),
         (["train", "--steps", "many"], "--steps"),
         (["train", "--preset", "quick"], "char-quick"),
-        (["eval", "nowhere", "--data", "x"], "nowhere is not a run folder"),
+        (["eval", "nowhere", "--data", "x"], "nowhere does not exist"),
     ],
     ids=str,
 )

@@ -2,10 +2,12 @@ import csv
 import io
 import shutil
 
+import ptb
+import ptb_data
+import ptb_rows
 import pytest
 import treebank
 
-from experiments import ptb, ptb_data, ptb_rows
 from lmjax.config.settings import flatten
 from lmjax.interface import UserError
 from lmjax.models.networks import count_params, param_shapes

@@ -10,8 +10,8 @@ from tensorboardX.proto.event_pb2 import Event
 
 import lmjax
 from lmjax.config.settings import to_config
+from lmjax.files import locked
 from lmjax.runs.checkpoints import list_checkpoints
-from lmjax.runs.folder import locked
 from lmjax.training import recipe
 from lmjax.training.driver import Driver
 from tests.helpers import TINY, TINY_MODEL, snapshot
