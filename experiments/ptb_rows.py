@@ -42,9 +42,7 @@ def _lstm(
     }
 
 
-def _transformer(
-    layers: int, width: int, context: int, batch: int, steps: int, noise: float, rate: float, decay: float, **model: Any
-) -> dict[str, Any]:
+def _transformer(layers: int, width: int, context: int, batch: int, steps: int, noise: float) -> dict[str, Any]:
     """`noise` is the dropout at the two ends; the other kinds follow from it."""
     sizes = {"layers": layers, "width": width, "heads": width // 64, "context": context}
     dropouts = {"input_dropout": noise, "output_dropout": noise, "dropout": noise / 2, "word_dropout": noise / 4}
@@ -53,14 +51,9 @@ def _transformer(
         "batch": batch,
         "steps": steps,
         "eval_every": steps,
-        "model": {**sizes, "tied_head": True, "head_bias": True, "shared_dropout": True, **dropouts, **model},
-        "optimizer": {
-            "name": "muon",
-            "learning_rate": rate,
-            "weight_decay": decay,
-            "adam_rate_factor": 2.0,
-            "table_decay": 0.1,
-        },
+        "model": {**sizes, "tied_head": True, "head_bias": True, "shared_dropout": True, **dropouts},
+        "optimizer": {"name": "muon", "learning_rate": 0.008, "weight_decay": 0.2, "momentum": 0.95}
+        | {"adam_rate_factor": 2.0, "table_decay": 0.25, "beta2": 0.995},
     }
 
 
@@ -84,8 +77,8 @@ NETWORKS = [
     Row("lstm-small", "LSTM small", _lstm(200, 20, 0.0, 0.1, 5, 0.5, 4, 13), 45, 114.5, ZAREMBA),
     Row("lstm-medium", "LSTM medium", _lstm(650, 35, 0.5, 0.05, 5, 0.8, 6, 39), ON_REQUEST, 82.7, ZAREMBA),
     Row("lstm-large", "LSTM large", _lstm(1500, 35, 0.65, 0.04, 10, 1 / 1.15, 14, 55), ON_REQUEST, 78.4, ZAREMBA),
-    Row("quick", "Transformer, quick", _transformer(3, 192, 64, 32, 1800, 0.1, 0.012, 0.2), 5),
-    Row("small", "Transformer, small", _transformer(3, 192, 64, 32, 5000, 0.2, 0.012, 0.2), 45),
+    Row("quick", "Transformer, quick", _transformer(3, 192, 64, 32, 1800, 0.06), 5),
+    Row("small", "Transformer, small", _transformer(3, 192, 64, 32, 4600, 0.16), 45),
 ]
 ADAPTIVE = [
     Row("neural-cache", "With neural cache", {"networks": 1, "neural_cache": 2000}, 5, kind="adaptive"),
