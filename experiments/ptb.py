@@ -17,6 +17,7 @@ from ptb_rows import ADAPTIVE, NETWORKS, NGRAMS, ROWS, Row
 import lmjax
 from lmjax.files import locked, read_record, write_record, write_whole, writing
 from lmjax.interface import UserError, suggestion
+from lmjax.ngram.smoothers import TUNED
 from lmjax.study.tables import Table
 from lmjax.text.reading import read_documents
 from lmjax.threads import cpu_cores
@@ -58,7 +59,8 @@ class Experiment:
     def ngram(self, row: Row) -> tuple[lmjax.Model, float]:
         settings, started = dict(row.settings), time.perf_counter()
         cache = settings.pop("cache", None)
-        model: lmjax.Model = lmjax.train_ngram(self.files["train"], valid=self.files["valid"], **settings)
+        valid = self.files["valid"] if settings["smoothing"] in TUNED else ()
+        model: lmjax.Model = lmjax.train_ngram(self.files["train"], valid=valid, **settings)
         model = lmjax.mix([model], cache=cache, valid=self.files["valid"]) if cache else model
         return model, time.perf_counter() - started
 
@@ -80,7 +82,10 @@ class Experiment:
             if sum(each in NETWORKS for each in members) < row.settings.get("fewest", 1):
                 print(f"{row.name} needs more trained networks first.", file=sys.stderr)
                 return
-            results = [self.result(each) or self.run(each) or self.result(each) or {} for each in members]  # type: ignore[func-returns-value]
+            for each in members:
+                if not self.result(each):
+                    self.run(each)
+            results = list(filter(None, map(self.result, members)))
             first, *others = map(self.member, members)
             options = {key: row.settings[key] for key in ("neural_cache", "dynamic") if key in row.settings}
             scorer = first.adapted(mix=others, tune=self.files["valid"], **options)

@@ -19,8 +19,8 @@ from lmjax.ragged import Ragged
 MAX_CACHE = 2**16
 SEARCH_TOKENS = 12_000  # a rate or a sharpness is chosen on this much; the weights on all of the text
 # Where each search starts, and what is used with nothing to tune on.
-RATE = 0.002
-SHARPNESS = 16.0
+RATE = 0.008
+SHARPNESS = 2**3.5
 CACHE_WEIGHT = 0.1
 
 

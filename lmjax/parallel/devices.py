@@ -89,7 +89,7 @@ def _keep_freed_memory() -> None:
 
 
 def _use_compile_cache() -> None:
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         # A home folder shared by unlike machines must not hand one CPU's code to another.
         cpu = hashlib.sha256(" ".join(_cpu_flags()).encode()).hexdigest()[:8]
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -98,7 +98,7 @@ def _use_compile_cache() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # A cache that cannot be used costs only time.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-    if jax.config.jax_logging_level is None:
+    if jax.config.values["jax_logging_level"] in (None, "NOTSET"):
         # XLA logs a false alarm about CPU features at each cache hit. Real errors are raised, not logged.
         jax.config.update("jax_logging_level", "CRITICAL")
 

@@ -58,7 +58,7 @@ def marked_tokens(documents: Sequence[Tokens], tokenizer: Tokenizer) -> bytes:
 
 
 def token_hashes(documents: Sequence[Tokens], tokenizer: Tokenizer) -> NDArray[np.uint64]:
-    return np.array([checksum(each.astype("<i4")) for each in _open_ended(documents, tokenizer)], np.uint64)
+    return np.array([checksum(each.astype("<i4").data) for each in _open_ended(documents, tokenizer)], np.uint64)
 
 
 def shard_trailer(content: bytes) -> tuple[bytes, str]:
