@@ -19,7 +19,7 @@ import tyro
 import lmjax
 from lmjax.data.holdout import split
 from lmjax.text.reading import read_documents
-from tools.measuring import LMJAX
+from tools.measuring import LMJAX, run_sections
 from tools.throughput import PEER_SCRIPT, Shape, lmjax_timer, median_rates, torch_timer
 
 SHAPES = [Shape(65, 128, 4, 4, 64, 12), Shape(65, 384, 6, 6, 256, 8), Shape(10_000, 256, 6, 4, 128, 16)]
@@ -154,8 +154,4 @@ class Benchmark:
 
 
 if __name__ == "__main__":
-    benchmark = tyro.cli(Benchmark, description=__doc__)
-    with tempfile.TemporaryDirectory() as folder:
-        benchmark.scratch = Path(folder)
-        for section in benchmark.sections:
-            getattr(benchmark, section)()
+    run_sections(Benchmark, __doc__)

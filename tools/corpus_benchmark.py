@@ -8,7 +8,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -25,7 +24,7 @@ from lmjax.data.mixtures import Mixture
 from lmjax.data.shard_streams import ShardStream
 from lmjax.text.reading import read_documents
 from lmjax.text.shards import Prepared
-from tools.measuring import LMJAX, cost, novel_sentences
+from tools.measuring import LMJAX, cost, novel_sentences, run_sections
 
 PEER_SCRIPT = Path(__file__).with_name("datatrove_peer.py")
 PIPELINE_BYTES = 40e6
@@ -137,8 +136,4 @@ class Benchmark:
 
 
 if __name__ == "__main__":
-    benchmark = tyro.cli(Benchmark, description=__doc__)
-    with tempfile.TemporaryDirectory() as folder:
-        benchmark.scratch = Path(folder)
-        for section in benchmark.sections:
-            getattr(benchmark, section)()
+    run_sections(Benchmark, __doc__)

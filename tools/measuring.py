@@ -3,13 +3,15 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import tyro
 
 LMJAX = [sys.executable, "-m", "lmjax"]
 SAMPLING_SECONDS = 0.05
@@ -49,6 +51,15 @@ def cost(command: Iterable[object], stdin: Path | None = None) -> Cost:
     if process.returncode:
         raise RuntimeError(errors.decode())
     return Cost(time.perf_counter() - started, peak)
+
+
+def run_sections(kind: Any, description: str | None) -> None:
+    """Parse a benchmark's flags, and run the sections asked for in a scratch folder."""
+    benchmark = tyro.cli(kind, description=description)
+    with tempfile.TemporaryDirectory() as folder:
+        benchmark.scratch = Path(folder)
+        for section in benchmark.sections:
+            getattr(benchmark, section)()
 
 
 def novel_sentences(text: Sequence[str], seed: int = 0) -> Iterator[str]:

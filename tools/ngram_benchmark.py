@@ -4,7 +4,6 @@ import itertools
 import math
 import statistics
 import subprocess
-import tempfile
 import time
 import timeit
 from collections.abc import Iterable, Mapping
@@ -17,7 +16,7 @@ import tyro
 
 import lmjax
 from lmjax.text.reading import read_lines
-from tools.measuring import LMJAX, Cost, cost, novel_sentences
+from tools.measuring import LMJAX, Cost, cost, novel_sentences, run_sections
 
 UNSEEN_WORDS = 20_000_000
 WORDS_A_SENTENCE = 22
@@ -119,8 +118,4 @@ class Benchmark:
 
 
 if __name__ == "__main__":
-    benchmark = tyro.cli(Benchmark, description=__doc__)
-    with tempfile.TemporaryDirectory() as folder:
-        benchmark.scratch = Path(folder)
-        for section in benchmark.sections:
-            getattr(benchmark, section)()
+    run_sections(Benchmark, __doc__)
