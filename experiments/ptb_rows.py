@@ -42,21 +42,24 @@ def _lstm(
     }
 
 
-def _transformer(layers: int, width: int, context: int, batch: int, steps: int, noise: float) -> dict[str, Any]:
-    """`noise` is the dropout at the two ends; the other kinds follow from it."""
+def _transformer(
+    layers: int, width: int, context: int, batch: int, steps: int, noise: float, checks: int = 1, **optimizer: float
+) -> dict[str, Any]:
+    """`noise` is the dropout at the two ends; the other kinds follow from it. The best of `checks` validations is kept."""
     sizes = {"layers": layers, "width": width, "heads": width // 64, "context": context}
     dropouts = {"input_dropout": noise, "output_dropout": noise, "dropout": noise / 2, "word_dropout": noise / 4}
     return {
         "tokenizer": "word",
         "batch": batch,
         "steps": steps,
-        "eval_every": steps,
+        "eval_every": steps // checks,
         "model": {**sizes, "tied_head": True, "head_bias": True, "shared_dropout": True, **dropouts},
         "optimizer": {"name": "muon", "learning_rate": 0.008, "weight_decay": 0.2, "momentum": 0.95}
-        | {"adam_rate_factor": 2.0, "table_decay": 0.25, "beta2": 0.995},
+        | {"adam_rate_factor": 2.0, "table_decay": 0.25, "beta2": 0.995, **optimizer},
     }
 
 
+AVERAGED = {"learning_rate": 0.01, "average": 0.998, "final_rate": 0.05}
 SINGLETONS = [0, 0, 1]  # SRILM's default cut-offs, which the thesis's Good-Turing rows agree with
 NGRAMS = [
     _ngram("mle", "Maximum likelihood 3-gram", "mle", 3),
@@ -79,6 +82,7 @@ NETWORKS = [
     Row("lstm-large", "LSTM large", _lstm(1500, 35, 0.65, 0.04, 10, 1 / 1.15, 14, 55), ON_REQUEST, 78.4, ZAREMBA),
     Row("quick", "Transformer, quick", _transformer(3, 192, 64, 32, 1800, 0.06), 5),
     Row("small", "Transformer, small", _transformer(3, 192, 64, 32, 4600, 0.16), 45),
+    Row("medium", "Transformer, medium", _transformer(6, 256, 128, 32, 8000, 0.38, 8, **AVERAGED), 150),
 ]
 ADAPTIVE = [
     Row("neural-cache", "With neural cache", {"networks": 1, "neural_cache": 2000}, 5, kind="adaptive"),
