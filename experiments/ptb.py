@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import io
 import json
 import math
 import sys
@@ -10,14 +9,15 @@ import time
 from pathlib import Path
 from typing import Any
 
-import tyro
 from ptb_data import PARTS, checked_files
 from ptb_rows import ADAPTIVE, NETWORKS, NGRAMS, ROWS, Row
 
 import lmjax
+from lmjax.cli.experiment import run_script
 from lmjax.files import locked, read_record, write_record, write_whole, writing
 from lmjax.interface import UserError, suggestion
 from lmjax.ngram.smoothers import TUNED
+from lmjax.runs.plots import as_image, new_figure
 from lmjax.study.tables import Table
 from lmjax.text.reading import read_documents
 from lmjax.threads import cpu_cores
@@ -120,10 +120,8 @@ class Experiment:
 
 
 def plot(results: list[tuple[Row, Result]]) -> bytes:
-    from matplotlib.figure import Figure
-
     shown = sorted((pair for pair in results if pair[1]["test"] < 250), key=lambda pair: pair[1]["test"])
-    figure = Figure(figsize=(8, 1.2 + 0.3 * len(shown)), layout="constrained")
+    figure = new_figure(8, 1.2 + 0.3 * len(shown))
     axes = figure.add_subplot(xlabel="test perplexity (rows above 250 are left out)")
     colours = ["C0" if row.kind == "static" else "C1" for row, _ in shown]
     bars = axes.barh([row.name for row, _ in shown], [result["test"] for _, result in shown], color=colours)
@@ -133,8 +131,7 @@ def plot(results: list[tuple[Row, Result]]) -> bytes:
     )
     axes.bar(0, 0, width=0, color="C1", label="adaptive or combined")
     axes.legend(loc="lower right")
-    figure.savefig(image := io.BytesIO(), format="png")
-    return image.getvalue()
+    return as_image(figure)
 
 
 def main(minutes: float = 5, rows: tuple[str, ...] = (), out: Path = Path("runs/ptb")) -> None:
@@ -161,10 +158,4 @@ def main(minutes: float = 5, rows: tuple[str, ...] = (), out: Path = Path("runs/
 
 
 if __name__ == "__main__":
-    try:
-        tyro.cli(main, description=__doc__)
-    except UserError as error:
-        print(f"ptb: {error}", file=sys.stderr)
-        sys.exit(2)
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_script(main, __doc__)

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 TRAINING_TOKENS = 929_589
-THESIS, ZAREMBA = "Mikolov 2012, table 4.1", "Zaremba et al. 2014"
+THESIS, ZAREMBA, DAI = "Mikolov 2012, table 4.1", "Zaremba et al. 2014", "Transformer-XL, Dai et al. 2019"
 ON_REQUEST = math.inf
 
 
@@ -45,7 +45,7 @@ def _lstm(
 def _transformer(
     layers: int, width: int, context: int, batch: int, steps: int, noise: float, checks: int = 1, **optimizer: float
 ) -> dict[str, Any]:
-    """`noise` is the dropout at the two ends; the other kinds follow from it. The best of `checks` validations is kept."""
+    """`noise` is the dropout at the two ends; the other kinds follow from it. `checks` counts validations."""
     sizes = {"layers": layers, "width": width, "heads": width // 64, "context": context}
     dropouts = {"input_dropout": noise, "output_dropout": noise, "dropout": noise / 2, "word_dropout": noise / 4}
     return {
@@ -60,6 +60,7 @@ def _transformer(
 
 
 AVERAGED = {"learning_rate": 0.01, "average": 0.998, "final_rate": 0.05}
+LARGE = AVERAGED | {"learning_rate": 0.007, "weight_decay": 0.4, "average": 0.999}
 SINGLETONS = [0, 0, 1]  # SRILM's default cut-offs, which the thesis's Good-Turing rows agree with
 NGRAMS = [
     _ngram("mle", "Maximum likelihood 3-gram", "mle", 3),
@@ -83,6 +84,15 @@ NETWORKS = [
     Row("quick", "Transformer, quick", _transformer(3, 192, 64, 32, 1800, 0.06), 5),
     Row("small", "Transformer, small", _transformer(3, 192, 64, 32, 4600, 0.16), 45),
     Row("medium", "Transformer, medium", _transformer(6, 256, 128, 32, 8000, 0.38, 8, **AVERAGED), 150),
+    Row("gpu", "Transformer, large", _transformer(12, 512, 256, 32, 10_000, 0.52, 10, **LARGE), ON_REQUEST, 54.5, DAI),
+    Row(
+        "gpu-long",
+        "Transformer, large and long",
+        _transformer(16, 640, 256, 32, 30_000, 0.6, 30, **LARGE),
+        ON_REQUEST,
+        54.5,
+        DAI,
+    ),
 ]
 ADAPTIVE = [
     Row("neural-cache", "With neural cache", {"networks": 1, "neural_cache": 2000}, 5, kind="adaptive"),

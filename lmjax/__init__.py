@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from lmjax.api.ngrams import train_ngram as train_ngram
     from lmjax.api.runs import RunModel as RunModel
     from lmjax.api.runs import train as train
+    from lmjax.api.studies import report as report
+    from lmjax.api.studies import sweep as sweep
     from lmjax.config.schema import ModelConfig as ModelConfig
     from lmjax.config.schema import OptimizerConfig as OptimizerConfig
     from lmjax.config.schema import ParallelConfig as ParallelConfig
@@ -37,6 +39,7 @@ _HOMES = {
     "api.ngram_studies": ("compare_ngrams", "count_ngrams"),
     "api.ngrams": ("NgramModel", "train_ngram"),
     "api.runs": ("RunModel", "train"),
+    "api.studies": ("report", "sweep"),
     "config.schema": ("ModelConfig", "OptimizerConfig", "ParallelConfig"),
     "corpus.preparing": ("prepare",),
     "interface": ("UserError",),

@@ -94,6 +94,17 @@ def read_record(path: Readable, kind: str, version: int) -> Iterator[dict[str, A
         raise UserError(f"{path} is not an lmjax {kind} file, or is damaged ({error!r:.100}).") from error
 
 
+def holds_record(path: Path, name: str, kind: str) -> bool:
+    """Whether `path` has the file `name`. False for a folder that is free to use; any other is refused."""
+    if (path / name).exists():
+        return True
+    leftovers = {LOCK_NAME, name + PARTIAL_SUFFIX}
+    with writing(path):
+        if path.exists() and (not path.is_dir() or any(entry.name not in leftovers for entry in path.iterdir())):
+            raise UserError(f"--out {path} exists and is not a {kind} folder. Choose a new or empty folder.")
+    return False
+
+
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """One writer a folder. The system frees the lock when its process ends, however that happens."""

@@ -20,8 +20,18 @@ from lmjax.parallel.devices import compiled
 SEGMENT = 32  # tokens a step
 MOST_CONTEXT = 128  # read again at each step
 SEGMENTS_A_CALL = 64
-DAMPING = 1.0  # of a tensor's typical gradient, added to each weight's own
-FORGETTING = 0.002  # the share of the way back to the trained weights, each step
+
+
+class Pace(NamedTuple):
+    rate: float  # times the scorer's
+    damping: float  # of a tensor's typical gradient, added to each weight's own
+    forgetting: float  # the share of the way back to the trained weights, each step
+
+
+# Which words are about changes with each topic; how they are used hardly does. Fitted on PTB's validation text.
+TABLES = ("embedding", "head", "head_bias")
+TABLE_PACE = Pace(1.0, 0.33, 0.018)
+BODY_PACE = Pace(0.11, 1.0, 0.006)
 
 
 class Learner(NamedTuple):
@@ -46,18 +56,19 @@ def _learn(
         losses = optax.softmax_cross_entropy_with_integer_labels(head.logits(own), targets)
         return losses.mean(), losses
 
-    def move(weight: Array, gradient: Array, square: Array, start: Array) -> Array:
-        size = jnp.sqrt(square) + DAMPING * jnp.sqrt(square.mean()) + 1e-12
+    def move(path: Any, weight: Array, gradient: Array, square: Array, start: Array) -> Array:
+        pace = TABLE_PACE if path[0].key in TABLES else BODY_PACE
+        size = jnp.sqrt(square) + pace.damping * jnp.sqrt(square.mean()) + 1e-12
         # In proportion to the tensor's weights, so that one rate suits them all.
-        return weight - rate * jnp.sqrt(jnp.mean(start**2)) * gradient / size + FORGETTING * (start - weight)
+        step = rate * pace.rate * jnp.sqrt(jnp.mean(start**2)) * gradient / size
+        return weight - step + pace.forgetting * (start - weight)
 
     def one(slot: Array, carried: tuple[Learner, Array]) -> tuple[Learner, Array]:
         (params, squares, steps), scores = carried
         gradients, losses = jax.grad(nats, has_aux=True)(params, rows[slot], firsts[slot])
         squares = jax.tree.map(lambda mean, g: mean + (g * g - mean) / (steps + 1), squares, gradients)
-        return Learner(jax.tree.map(move, params, gradients, squares, trained), squares, steps + 1), scores.at[
-            slot
-        ].set(-losses)
+        params = jax.tree.map_with_path(move, params, gradients, squares, trained)
+        return Learner(params, squares, steps + 1), scores.at[slot].set(-losses)
 
     return jax.lax.fori_loop(0, count, one, (learner, jnp.zeros((len(rows), segment))))
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,28 +13,16 @@ from lmjax.api.mixtures import renumbering
 from lmjax.api.model import Model, require_count
 from lmjax.evaluation.mixing import MixtureScorer, fit_weights, mixed
 from lmjax.evaluation.perplexity import Evaluation, as_read, evaluate, total_nll
+from lmjax.evaluation.searching import downhill
 from lmjax.interface import Scorer, Tokens, UserError
 from lmjax.ragged import Ragged
 
 MAX_CACHE = 2**16
 SEARCH_TOKENS = 12_000  # a rate or a sharpness is chosen on this much; the weights on all of the text
 # Where each search starts, and what is used with nothing to tune on.
-RATE = 0.008
+RATE = 0.024
 SHARPNESS = 2**3.5
 CACHE_WEIGHT = 0.1
-
-
-def _downhill(loss: Callable[[float], float], start: float, factor: float) -> float:
-    """Step by `factor`, one way or the other, for as long as the loss falls."""
-    best, least = start, loss(start)
-    for step in (factor, 1 / factor):
-        for _ in range(8):
-            if not (found := loss(best * step)) < least:
-                break
-            best, least = best * step, found
-        if best != start:
-            break
-    return best
 
 
 def _is_network(model: Model) -> bool:
@@ -89,7 +77,7 @@ class Adapted:
         def at(rate: float) -> Scorer:
             return DynamicScorer(model.stepper.config, model.params, model.boundaries.start, rate)
 
-        rate = _downhill(lambda rate: total_nll(at(rate), sample), RATE, 2.0) if sample else RATE
+        rate = downhill(lambda rate: total_nll(at(rate), sample), RATE, 2.0) if sample else RATE
         self.settings.setdefault("dynamic rates", []).append(rate)
         return at(rate)
 
@@ -105,7 +93,7 @@ class Adapted:
                 both = np.array([own, np.concatenate(cached)])
                 return -float(mixed(both, fit_weights(both).tolist()).sum())
 
-            sharpness = _downhill(loss, SHARPNESS, 2**0.5)
+            sharpness = downhill(loss, SHARPNESS, 2**0.5)
         self.settings |= {"cache size": size, "cache sharpness": round(sharpness, 2)}
         return NeuralCache(model.hidden_states, model.scorer.window, vocab_size, size, sharpness)
 

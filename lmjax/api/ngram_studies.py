@@ -1,6 +1,5 @@
 """Looking at n-grams: their counts, and the smoothers side by side."""
 
-import io
 import math
 import os
 from collections.abc import Sequence
@@ -21,6 +20,7 @@ from lmjax.ngram.room import explained_memory
 from lmjax.ngram.smoothers import counts_of_counts
 from lmjax.ngram.text import Vocabulary
 from lmjax.ngram.trie import MAX_ORDER
+from lmjax.runs.plots import as_image, new_figure
 from lmjax.text.formats import normalize
 from lmjax.text.reading import Paths, read_documents
 from lmjax.text.records import Reading
@@ -113,11 +113,10 @@ class Comparison:
 
 
 def _plot(rows: Sequence[Comparison], path: Path) -> None:
-    from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator
 
     names = list(dict.fromkeys(row.smoothing for row in rows))
-    figure = Figure(figsize=(7, 1.2 + 0.35 * len(names)), layout="constrained")
+    figure = new_figure(7, 1.2 + 0.35 * len(names))
     axes = figure.add_subplot(xscale="log", xlabel=f"perplexity on {rows[0].tokens:,} tokens")
     for order in dict.fromkeys(row.order for row in rows):
         finite = [row for row in rows if row.order == order and row.perplexity < math.inf]
@@ -129,9 +128,7 @@ def _plot(rows: Sequence[Comparison], path: Path) -> None:
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:,g}", minor_formatter="")
     axes.grid(alpha=0.3)
     axes.legend()
-    image = io.BytesIO()
-    figure.savefig(image, format=path.suffix[1:].lower())
-    write_whole(path, image.getvalue())
+    write_whole(path, as_image(figure, path.suffix[1:].lower()))
 
 
 @explained_memory()

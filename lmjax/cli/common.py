@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any
@@ -11,6 +10,7 @@ from typing import Annotated, Any
 import tyro
 
 from lmjax.interface import UserError, suggestion
+from lmjax.study.tables import Table
 
 
 def option(help: str, metavar: str | None = None) -> Any:
@@ -25,15 +25,26 @@ Plugins = Annotated[
     tuple[str, ...], option("Modules or .py files that hold the run's own parts. Default: none.", "MODULE ...")
 ]
 Json = Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Print JSON.")]
+Quiet = Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Show no progress.")]
+Baseline = Annotated[str | None, option("A variant, or previous for the row above. Default: the first.", "NAME")]
+Samples = Annotated[bool, option("Show a sample of each variant.")]
 Encoding = Annotated[str, option("Text encoding of the files.")]
 TextField = Annotated[str, option("The field or column that holds a record's text.")]
 Strict = Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Stop at a damaged record instead of reporting it.")]
 Data = Annotated[tuple[str, ...], option("Files, folders, globs, URLs or hf:NAME[:CONFIG[:SPLIT]].", "PATH ...")]
-LIST_FLAGS = ("--data", "--valid", "--plugin", "--prompt", "--mix", "--exclude", "--test", "--tune")
+LIST_FLAGS = (
+    "--data",
+    "--valid",
+    "--plugin",
+    "--prompt",
+    "--mix",
+    "--exclude",
+    "--test",
+    "--tune",
+    "--variant",
+    "--vary",
+)
 
-# All of C0 and C1 but tab and newline: a model can emit any byte, and these would drive the terminal.
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_C0 = bytes(code for code in range(128) if _CONTROLS.match(chr(code)))
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
@@ -78,14 +89,6 @@ def argument_text(argument: str) -> str:
         raise UserError(f"The argument {argument!r} is not UTF-8 text. Set the terminal to UTF-8.") from error
 
 
-def visible(text: str) -> str:
-    # Searching the bytes first is several times quicker, and they are nearly always clean.
-    raw = text.encode(errors="ignore")
-    if len(raw.translate(None, _C0)) == len(raw) and not re.search(b"\xc2[\x80-\x9f]", raw):
-        return text
-    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
-
-
 def json_line(record: Any) -> str:
     """JSON has no infinity, so that is null."""
     return _ENCODER.encode(_plain(record)) + "\n"
@@ -113,8 +116,4 @@ def print_fields(fields: dict[str, Any]) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The first column is set to the left, and the rest to the right."""
-    cells = [[visible(str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for first, *rest in cells:
-        print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")
+    print(Table(header, [list(map(str, row)) for row in rows]).text())

@@ -1,9 +1,17 @@
-"""A script that is a recipe: flags for `lmjax train`, and the hardware they are meant for."""
+"""The two kinds of script in `experiments`: a function with flags, and a recipe for `lmjax train`."""
 
 import shlex
 import sys
+from collections.abc import Callable
 
-from lmjax.cli.main import main
+import tyro
+
+from lmjax.cli.main import main, run_program
+
+
+def run_script(function: Callable[..., object], description: str | None) -> None:
+    """Its parameters are its flags, and mistakes get messages, as in a command."""
+    run_program(lambda: tyro.cli(function, description=description))
 
 
 def run_experiment(target: str, flags: str) -> None:

@@ -3,9 +3,10 @@
 from typing import Annotated
 
 import lmjax
-from lmjax.cli.common import Json, ModelName, Plugins, argument_text, option, parse, print_json, visible
+from lmjax.cli.common import Json, ModelName, Plugins, argument_text, option, parse, print_json
 from lmjax.cli.flags import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Precision
+from lmjax.text.showing import visible
 
 SEPARATOR = "-" * 40
 

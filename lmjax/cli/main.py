@@ -6,6 +6,7 @@ import io
 import logging
 import os
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 from lmjax import __version__
@@ -17,6 +18,8 @@ COMMANDS = {
     "score": "Log-probability of each line",
     "predict": "The likeliest next tokens",
     "generate": "Continue a prompt, by sampling or beam search",
+    "sweep": "Train variants of a recipe with several seeds, and compare them",
+    "report": "Compare runs in tables with intervals, curves and samples",
     "ngram": "Train, count, compare and convert n-gram models",
     "mix": "Mix models, with weights fitted on held-out text",
     "prepare": "Clean, deduplicate and tokenize a corpus into shards",
@@ -64,11 +67,15 @@ def _set_up_output() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    run_program(lambda: dispatch(sys.argv[1:] if arguments is None else arguments))
+
+
+def run_program(program: Callable[[], object]) -> None:
     _set_up_output()
     # Importing JAX makes many objects and no garbage; collecting among them is a fifth of start-up.
     gc.set_threshold(200_000)
     try:
-        dispatch(sys.argv[1:] if arguments is None else arguments)
+        program()
         sys.stdout.flush()
     except UserError as error:
         _fail(error)

@@ -6,9 +6,10 @@ from typing import Annotated, Any
 import tyro
 
 import lmjax
-from lmjax.cli.common import Encoding, Json, ModelName, Plugins, Strict, TextField, json_line, option, parse, visible
+from lmjax.cli.common import Encoding, Json, ModelName, Plugins, Strict, TextField, json_line, option, parse
 from lmjax.cli.flags import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Precision
+from lmjax.text.showing import visible
 
 LINES_AT_ONCE = 50_000
 

@@ -19,9 +19,9 @@ from lmjax.cli.common import (
     parse,
     print_fields,
     print_json,
-    visible,
 )
 from lmjax.interface import UserError
+from lmjax.text.showing import visible
 
 TokenizerFile = Annotated[str, tyro.conf.Positional, option("A tokenizer file or a run folder.", "TOKENIZER")]
 

@@ -2,16 +2,14 @@
 
 from typing import Annotated
 
-import tyro
-
 import lmjax
-from lmjax.cli.common import Plugins, option, print_fields, print_json
+from lmjax.cli.common import Plugins, Quiet, option, print_fields, print_json
 from lmjax.cli.flags import parse_settings
 
 OPTIONS = [
     ("out", Annotated[str | None, option("The run folder. Default: runs/NAME, after the data.", "RUN")], None),
     ("plugin", Plugins, ()),
-    ("quiet", Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Show no progress.")], False),
+    ("quiet", Quiet, False),
 ]
 
 

@@ -75,21 +75,21 @@ def checked(key: str, value: Any, kind: Any = None) -> Any:
     raise UserError(f"{flag(key)} must be {wanted}, not {value!r}.")
 
 
-def _leaves(nested: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(nested: Any, prefix: str = "", with_none: bool = False) -> Iterator[tuple[str, Any]]:
     if dataclasses.is_dataclass(nested):
         names = (field.name for field in dataclasses.fields(nested) if field.metadata or field.name in GROUPS)
         nested = {name: getattr(nested, name) for name in names if getattr(nested, name) != ()}
     for name, value in nested.items():
         key = prefix + name.replace("-", "_")
         if isinstance(value, (Mapping, *GROUPS.values())):
-            yield from _leaves(value, f"{key}.")
-        elif value is not None:
+            yield from leaves(value, f"{key}.", with_none)
+        elif value is not None or with_none:
             yield key, value
 
 
 def flatten(nested: Any) -> Settings:
     """Checked settings from nested dictionaries or config objects, leaving out those that are `None`."""
-    return {key: checked(key, value) for key, value in _leaves(nested)}
+    return {key: checked(key, value) for key, value in leaves(nested)}
 
 
 def group(settings: Settings, name: str) -> dict[str, Any]:
@@ -101,7 +101,7 @@ def to_config(settings: Settings) -> TrainConfig:
     return TrainConfig(**top, **{name: kind(**group(settings, name)) for name, kind in GROUPS.items()})
 
 
-def _override(below: Settings, above: Settings) -> Settings:
+def override(below: Settings, above: Settings) -> Settings:
     """`above` wins, and removes what only made sense beside the values it replaces."""
     stale = set()
     if above.keys() & {"steps", "minutes"}:
@@ -111,16 +111,21 @@ def _override(below: Settings, above: Settings) -> Settings:
     return {key: value for key, value in below.items() if key not in stale} | above
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: str | os.PathLike[str] | None) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig")) if path else {}
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read the TOML config {path}: {error}.") from error
 
 
 def gather(preset: str | None, file: str | os.PathLike[str] | None, given: Mapping[str, Any]) -> Settings:
     """What the user asked for: the preset, under the config file, under the flags."""
-    from_file = _read_toml(Path(file)) if file else {}
+    if "sweep" in (from_file := read_toml(file)):
+        raise UserError(f"{file} has a [sweep] table. Give it to lmjax sweep.")
+    return layered(preset, from_file, given)
+
+
+def layered(preset: str | None, from_file: dict[str, Any], given: Mapping[str, Any]) -> Settings:
     preset_in_file = from_file.pop("preset", None)
     preset = preset or preset_in_file
     if preset and str(preset) not in PRESETS:
@@ -129,5 +134,5 @@ def gather(preset: str | None, file: str | os.PathLike[str] | None, given: Mappi
     for layer in map(flatten, (PRESETS[preset] if preset else {}, from_file, given)):
         if layer.keys() >= {"steps", "minutes"}:
             raise UserError("Give --steps or --minutes, not both.")
-        settings = _override(settings, layer)
+        settings = override(settings, layer)
     return settings

@@ -37,8 +37,9 @@ class Checkpoint:
 
     def restore(self, item: str, wanted: Any) -> Any:
         """`weights` or `training`, straight into the shapes and shardings of `wanted`, wherever it was saved."""
+        folder = _absolute(self.path) / item
         try:
-            return ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(_absolute(self.path) / item, wanted)
+            return ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(folder, wanted)
         except Exception as error:  # Orbax and TensorStore raise many kinds, the bare Exception among them
             if "RESOURCE_EXHAUSTED" in str(error):
                 raise
@@ -49,6 +50,8 @@ class Checkpoint:
 
 def _absolute(path: Path) -> Path:
     """As Orbax requires."""
+    if os.sep != "\\" and "\\" in str(path if is_remote(path) else path.resolve()):
+        raise UserError(f"{path}: Orbax would read a backslash in a run's path as a slash. Use a folder without one.")
     return path if is_remote(path) else path.resolve()
 
 

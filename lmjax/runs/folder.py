@@ -14,12 +14,13 @@ from lmjax.config.plugins import with_names
 from lmjax.config.schema import TrainConfig
 from lmjax.config.settings import FIELDS, Settings, flag, flatten, to_config
 from lmjax.data.boundaries import TextKind
-from lmjax.files import LOCK_NAME, PARTIAL_SUFFIX, read_record, write_record, writing
+from lmjax.files import holds_record, read_record, write_record
 from lmjax.interface import UserError
 from lmjax.text.sources import public_name
 
 FORMAT_VERSION = 1
 RECORD_NAME = "run.json"
+DIVERGENCE_NAME = "diverged.json"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Run:
     settings: Settings  # all of them, with the automatic choices frozen
     text_kind: TextKind
     data: dict[str, Any]
+    model: dict[str, Any]  # its size, and hashes of its tokenizer and plug-ins
     environment: dict[str, str]
 
     @classmethod
@@ -38,7 +40,7 @@ class Run:
             raise UserError(f"{path} is not a run folder: it {cause}. Give the --out folder of lmjax train.")
         with read_record(path / RECORD_NAME, "run", FORMAT_VERSION) as record:
             asked, settings = flatten(record["asked"]), flatten(record["settings"])
-            return cls(path, asked, settings, record["text_kind"], record["data"], record["environment"])
+            return cls(path, asked, settings, *(record[name] for name in ("text_kind", "data", "model", "environment")))
 
     @property
     def model_settings(self) -> Settings:
@@ -98,11 +100,16 @@ def software_versions() -> dict[str, str]:
 
 
 def holds_run(path: Path) -> bool:
-    """False for a folder that a new run may use. Anything else of the user's is refused."""
-    if (path / RECORD_NAME).exists():
-        return True
-    leftovers = {LOCK_NAME, RECORD_NAME + PARTIAL_SUFFIX}
-    with writing(path):
-        if path.exists() and (not path.is_dir() or any(entry.name not in leftovers for entry in path.iterdir())):
-            raise UserError(f"--out {path} exists and is not a run folder. Choose a new or empty folder.")
-    return False
+    return holds_record(path, RECORD_NAME, "run")
+
+
+def divergence(path: Path) -> str | None:
+    """How the run diverged, if that is why it last stopped."""
+    if not (path / DIVERGENCE_NAME).exists():
+        return None
+    with read_record(path / DIVERGENCE_NAME, "divergence", FORMAT_VERSION) as record:
+        return f"at step {record['step']:,}, {record['symptom']}"
+
+
+def mark_diverged(path: Path, step: int, symptom: str) -> None:
+    write_record(path / DIVERGENCE_NAME, "divergence", FORMAT_VERSION, {"step": step, "symptom": symptom})

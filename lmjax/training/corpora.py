@@ -6,7 +6,9 @@ import logging
 import math
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lmjax.config.schema import TrainConfig
 from lmjax.config.settings import Settings
@@ -26,7 +28,7 @@ from lmjax.text.shards import Prepared
 from lmjax.text.sources import public_name, short_name
 from lmjax.text.streaming import RawText
 from lmjax.text.tokenizer_files import KINDS, make_tokenizer
-from lmjax.text.tokenizers import Tokenizer
+from lmjax.text.tokenizers import OUTSIDE, Tokenizer
 
 MIN_TRAINING_TOKENS = 64
 SAMPLE_CHARACTERS = 4_000_000  # of a raw stream, for the tokenizer and the held-out text
@@ -38,10 +40,18 @@ class HeldOut(NamedTuple):
     name: str
     share: float  # of the training rows
     documents: Sequence[Tokens]
+    texts: Sequence[str]  # empty for shards
 
     @property
     def tokens(self) -> int:
         return sum(map(len, self.documents))
+
+    def facts(self, tokenizer: Tokenizer) -> dict[str, Any]:
+        """What a report needs to compare losses. The hash and the bytes do not depend on the tokenizer."""
+        texts = self.texts or [tokenizer.decode(each.tolist()) for each in self.documents]
+        oov = 0 if tokenizer.unknown_id is None else int(np.sum(tokenizer.encode_counting(texts)[0].flat == OUTSIDE))
+        size = sum(len(text.encode()) for text in texts)
+        return {"name": self.name, "tokens": self.tokens, "bytes": size, "oov": oov, "sha256": fingerprint(texts)}
 
 
 class _Corpus(abc.ABC):
@@ -96,7 +106,7 @@ class _Shards(_Corpus):
     def __init__(self, prepared: Prepared, by_block: bool) -> None:
         self.paths, self.kind = [prepared.location], prepared.manifest["text_kind"]
         self.digest = fingerprint([f"{shard.checksum}" for part in prepared.shards.values() for shard in part])
-        self._prepared, self._by_block = prepared, by_block
+        self._prepared, self._by_block, self.valid = prepared, by_block, []
 
     def stream(self, tokenizer: Tokenizer, boundaries: Boundaries) -> Stream:
         return (BlockStream if self._by_block else ShardStream)(self._prepared)
@@ -209,12 +219,12 @@ class TrainingText:
         names = [short_name(corpus.paths[0]) if corpus.paths else "" for corpus in self._corpora]
         if len(set(names)) < len(names):
             names = [f"{name}-{number}" for number, name in enumerate(names, start=1)]
-        valid = [HeldOut("", 1.0, tokenizer.encode_documents(self._valid))] if self._valid else []
+        valid = [HeldOut("", 1.0, tokenizer.encode_documents(self._valid), self._valid)] if self._valid else []
         for corpus, stream, name, share in zip(self._corpora, streams, names, shares, strict=True):
             if len(stream) < (needed := max(MIN_TRAINING_TOKENS, context)):
                 raise corpus.too_short(f"it has {len(stream)} tokens, and this model needs {needed}. Give more text")
             if not self._valid:
-                valid.append(HeldOut(name, share, self._unseen(corpus, tokenizer)))
+                valid.append(HeldOut(name, share, self._unseen(corpus, tokenizer), corpus.valid))
                 if not valid[-1].documents:
                     raise corpus.too_short("nothing is held out. Give more text, or --valid")
         return (streams[0] if len(streams) == 1 else Mixture(streams, shares)), valid, min(map(len, streams))

@@ -10,7 +10,6 @@ from lmjax.data.boundaries import Boundaries
 from lmjax.data.mixtures import Mixture
 from lmjax.evaluation.perplexity import total_nll
 from lmjax.interface import UserError
-from lmjax.models.footprint import flops_per_token
 from lmjax.parallel import hosts
 from lmjax.parallel.chips import Hardware
 from lmjax.runs.checkpoints import Checkpoint, CheckpointWriter
@@ -50,10 +49,6 @@ class Job:
     @property
     def _layout(self) -> State:
         return state_layout(self.driver.trainer, self.driver.spread)
-
-    @functools.cached_property
-    def _flops_per_token(self) -> int:
-        return flops_per_token(self.config.model)
 
     def first_state(self) -> State:
         return self.driver.first_state(self.parent and self.parent.restore("weights", self._layout.params))
@@ -95,7 +90,7 @@ class Job:
 
     def speed(self, tokens_per_second: float) -> dict[str, float]:
         """The speed fields of a row of metrics. MFU is left out where the hardware's peak is not known."""
-        flops = tokens_per_second * self._flops_per_token
+        flops = tokens_per_second * self.run.model["flops_per_token"]
         speed = {"tokens_per_second": round(tokens_per_second), "tflops": float(f"{flops / 1e12:.4g}")}
         peak = self.config.parallel.peak_tflops * 1e12 or self.hardware.peak_flops
         return speed | {"mfu": float(f"{flops / (peak * self.driver.spread.mesh.size):.4g}")} if peak else speed

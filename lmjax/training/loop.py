@@ -14,13 +14,13 @@ from lmjax.files import locked
 from lmjax.interface import UserError
 from lmjax.parallel import hosts
 from lmjax.runs.checkpoints import CheckpointWriter, list_checkpoints
-from lmjax.runs.folder import Run, holds_run
+from lmjax.runs.folder import DIVERGENCE_NAME, Run, holds_run, mark_diverged
 from lmjax.runs.metrics import EVENTS_NAME, MetricsLog, Row, read_metrics
 from lmjax.runs.plots import FILE_NAME as PLOT_NAME
 from lmjax.runs.plots import plot_loss
 from lmjax.text.tokenizer_files import FILE_NAME as TOKENIZER_NAME
 from lmjax.training.job import Job
-from lmjax.training.progress import Reporter, describe
+from lmjax.training.progress import Reporter
 from lmjax.training.step import State
 
 SAVE_SECONDS = 600  # the most work that a crash may cost
@@ -28,7 +28,18 @@ PLOT_SECONDS = 60
 DIVERGED_FACTOR = 4  # times the loss of knowing nothing
 
 
-def run_job(job: Job, reporter: Reporter) -> None:
+class Diverged(UserError):
+    def __init__(self, summary: str, advice: str = "") -> None:
+        super().__init__(f"{summary} {advice}".strip())
+        self.summary = summary
+
+
+def interruption(number: int) -> BaseException:
+    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+
+
+def run_job(job: Job, reporter: Reporter) -> int:
+    """Returns 0, or the number of a signal that came too late to stop the run."""
     path = job.run.path
 
     def claim() -> None:
@@ -38,6 +49,7 @@ def run_job(job: Job, reporter: Reporter) -> None:
 
     def write_record() -> None:
         job.run.save()
+        (path / DIVERGENCE_NAME).unlink(missing_ok=True)
         if not checkpoints:
             job.tokenizer.save(path / TOKENIZER_NAME)
 
@@ -49,10 +61,10 @@ def run_job(job: Job, reporter: Reporter) -> None:
             reporter.say(f"{path} has already finished its {job.config.steps:,} steps.")
             if hosts.is_lead() and not (path / PLOT_NAME).exists() and (rows := read_metrics(path)):
                 plot_loss(path, rows)
-            return
+            return 0
         if checkpoints:
             reporter.say(f"Resuming {path} from step {checkpoints[-1].step:,}.")
-        reporter.say(describe(job))
+        reporter.introduce(job)
         # No steps, but it compiles: a model that cannot run fails here, and leaves the folder free.
         state, _ = job.driver.advance(job.restore(checkpoints[-1]) if checkpoints else job.first_state(), 0)
         hosts.on_lead(write_record)
@@ -66,7 +78,8 @@ def run_job(job: Job, reporter: Reporter) -> None:
             stopped_by = loop.run(state, held.enter_context(ExitStack()))
         if stopped_by:
             reporter.say(f"Stopped and saved at step {loop.step:,}. The same command resumes.")
-            raise KeyboardInterrupt if stopped_by == signal.SIGINT else SystemExit(128 + stopped_by)
+            raise interruption(stopped_by)
+        return int(hosts.largest(max(received, default=0))[0])
 
 
 class _Loop:
@@ -143,15 +156,17 @@ class _Loop:
             plot_loss(self.job.run.path, self.log.rows)
         self.plotted_at = time.monotonic()
 
-    def _diverged(self, symptom: str) -> UserError:
+    def _diverged(self, symptom: str) -> Diverged:
         self.writer.finish()
+        hosts.on_lead(lambda: mark_diverged(self.job.run.path, self.step, symptom))
         saved = list_checkpoints(self.job.run.path)
         kept = (
             f"The last good checkpoint, of step {saved[-1].step}, is kept." if saved else "No checkpoint was saved yet."
         )
-        return UserError(
-            f"Training diverged at step {self.step}: {symptom}. {kept} Try a lower --optimizer.learning-rate than "
-            f"{self.job.config.optimizer.learning_rate:g} or a longer --optimizer.warmup, with a new --out."
+        return Diverged(
+            f"Training diverged at step {self.step}: {symptom}.",
+            f"{kept} Try a lower --optimizer.learning-rate than "
+            f"{self.job.config.optimizer.learning_rate:g} or a longer --optimizer.warmup, with a new --out.",
         )
 
 

@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from lmjax.config.plugins import name_of
 from lmjax.models.footprint import FLOP_CONVENTION
-from lmjax.models.networks import count_params, param_shapes
+from lmjax.text.showing import visible
 from lmjax.training.corpora import UNKNOWN_TOKENS
 from lmjax.training.job import Job
 
@@ -27,7 +27,8 @@ class _Console(Console):
 
 
 class Reporter:
-    def __init__(self, quiet: bool) -> None:
+    def __init__(self, quiet: bool, is_brief: bool = False) -> None:
+        self._is_brief = is_brief
         self._console = _Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
         self._is_live = self._console.is_terminal or self._console.is_jupyter
         columns = BarColumn(bar_width=16), TextColumn("{task.description}")
@@ -36,7 +37,11 @@ class Reporter:
         self._last_line = time.monotonic()
 
     def say(self, message: str) -> None:
-        self._console.print(message)
+        self._console.print(visible(message))
+
+    def introduce(self, job: Job) -> None:
+        if not self._is_brief:
+            self.say(describe(job))
 
     @contextmanager
     def training(self) -> Iterator[None]:
@@ -51,7 +56,9 @@ class Reporter:
         status = f"step {step}/{steps}  loss {loss:.3f}  {speed['tokens_per_second']:,} tokens/s{usage}  {left} left"
         if self._is_live:
             self._bar.update(self._task, completed=step, total=steps, description=status, refresh=True)
-        if note or (not self._is_live and time.monotonic() - self._last_line > LOG_SECONDS):
+        if (note and (step == steps or not self._is_brief)) or (
+            not self._is_live and time.monotonic() - self._last_line > LOG_SECONDS
+        ):
             self.say(f"{status}  {note}".rstrip())
             self._last_line = time.monotonic()
 
@@ -73,7 +80,7 @@ def describe(job: Job) -> str:
     return (
         f"Data:   {amount} and {sum(each.tokens for each in job.valid):,} validation tokens; "
         f"{job.tokenizer.kind} tokenizer with {model.vocab_size:,} ids\n{mixture}"
-        f"Model:  {count_params(param_shapes(model)):,} parameters: {model.layers} layers, width {model.width}, "
+        f"Model:  {job.run.model['parameters']:,} parameters: {model.layers} layers, width {model.width}, "
         f"{kind}, context {model.context}, dropout {model.dropout:g}\n"
         f"Recipe: {config.steps:,} steps of {config.batch} rows ({epochs:.1f} epochs), {name_of(optimizer.name)} at "
         f"{optimizer.learning_rate:g}, weight decay {optimizer.weight_decay:g}\n"

@@ -3,15 +3,18 @@
 import dataclasses
 import logging
 from pathlib import Path
+from typing import Any
 
 import jax
 
+from lmjax.config.code_digest import code_digests
 from lmjax.config.plugins import Plugins, import_parts, supply_parts, with_names
 from lmjax.config.schema import ModelConfig, TrainConfig
 from lmjax.config.settings import Settings, flag, flatten
 from lmjax.data.boundaries import Boundaries
 from lmjax.interface import UserError
-from lmjax.models.networks import param_shapes
+from lmjax.models.footprint import flops_per_token
+from lmjax.models.networks import count_params, param_shapes
 from lmjax.parallel import devices, hosts
 from lmjax.runs.checkpoints import Checkpoint, choose_checkpoint, list_checkpoints, split_name
 from lmjax.runs.folder import Run, configure, holds_run, software_versions
@@ -66,6 +69,16 @@ def _require_agreement(job: Job) -> None:
         raise UserError(f"The hosts differ in {', '.join(differences)}. Give them all the same command and data.")
 
 
+def _model_facts(config: TrainConfig, tokenizer: Tokenizer) -> dict[str, Any]:
+    return {
+        "parameters": count_params(param_shapes(config.model)),
+        "flops_per_token": flops_per_token(config.model),
+        "vocab_size": tokenizer.vocab_size,
+        "tokenizer": tokenizer.fingerprint,
+        "code": code_digests(flatten(config)),
+    }
+
+
 def _load_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
     hardware = devices.local_hardware()
     machine = recipe.Machine.of(hardware)
@@ -104,7 +117,6 @@ def _load_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
     boundaries = Boundaries.of(tokenizer, text.kind)
     stream, valid, shortest = text.tokenized(tokenizer, boundaries, settings.get("model.context", 0))
 
-    counts = {"train_tokens": len(stream), "valid_tokens": sum(each.tokens for each in valid)}
     if not existing:
         settings = recipe.choose(settings, len(stream), tokenizer.vocab_size, machine, shortest)
     config = configure(settings, tokenizer.vocab_size, settings.get("precision") or devices.training_precision())
@@ -112,13 +124,20 @@ def _load_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
         _require_same_shapes(parent, config.model, plugins)
     config, memory = place(config, asked, hardware)
     environment = {"hardware": devices.describe_hardware(), "precision": config.model.precision, **software_versions()}
-    run = existing or Run(out, asked, {}, text.kind, {"sha256": digest, **counts}, environment)
+    data = {"sha256": digest, "train_tokens": len(stream), "valid": [each.facts(tokenizer) for each in valid]}
+    run = existing or Run(out, asked, {}, text.kind, data, _model_facts(config, tokenizer), environment)
     return Job(run, config, tokenizer, boundaries, stream, valid, parent, hardware, memory)
 
 
-def prepare_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
+def draft_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
+    """With the choices that need no timing."""
     with hosts.together():
         job = _load_job(out, asked, plugins)
+    return job
+
+
+def prepare_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
+    job = draft_job(out, asked, plugins)
     if jax.process_count() > 1:
         _require_agreement(job)
     if hosts.is_lead() and (warning := memory_warning(job.memory, job.hardware)):
@@ -132,7 +151,9 @@ def _freeze(job: Job) -> Job:
     if config.minutes:
         config = dataclasses.replace(config, steps=job.driver.steps_in(60 * config.minutes))
     if "eval_every" not in asked:
-        interval = recipe.evaluation_interval(config.steps, config.tokens_per_step, job.run.data["valid_tokens"])
+        interval = recipe.evaluation_interval(
+            config.steps, config.tokens_per_step, sum(each.tokens for each in job.valid)
+        )
         config = dataclasses.replace(config, eval_every=interval)
     frozen = {key: value for key, value in flatten(config).items() if not _is_for_one_start(key)}
     return dataclasses.replace(job, config=config, run=dataclasses.replace(job.run, settings=frozen))

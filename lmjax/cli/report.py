@@ -1,0 +1,54 @@
+"""lmjax report"""
+
+from typing import Annotated, Literal
+
+import tyro
+
+import lmjax
+from lmjax.cli.common import (
+    Baseline,
+    Encoding,
+    Json,
+    Plugins,
+    Samples,
+    TextField,
+    argument_text,
+    option,
+    parse,
+    print_json,
+)
+
+
+def command(
+    runs: Annotated[tuple[str, ...], tyro.conf.Positional, option("Sweeps, runs, or folders of runs.", "RUN ...")],
+    out: Annotated[str | None, option("Write every format to this folder. Default: none.", "DIR")] = None,
+    format: Annotated[Literal["text", "markdown", "latex", "csv", "html"], option("What to print.")] = "text",
+    data: Annotated[tuple[str, ...], option("Text to score. Default: each run's validation text.", "PATH ...")] = (),
+    baseline: Baseline = None,
+    samples: Samples = True,
+    prompt: Annotated[str, option("What the samples continue. Default: nothing.", "TEXT")] = "",
+    encoding: Encoding = "utf-8",
+    text_field: TextField = "text",
+    plugin: Plugins = (),
+    json: Json = False,
+) -> None:
+    """Compare runs: means over seeds, paired differences with intervals, curves and samples."""
+    report = lmjax.report(
+        runs,
+        out,
+        data=data,
+        baseline=baseline,
+        samples=samples,
+        prompt=argument_text(prompt),
+        plugin=plugin,
+        encoding=encoding,
+        text_field=text_field,
+    )
+    if json:
+        print_json(report.record())
+    else:
+        print(f"{report}\n" if format == "text" else getattr(report, format)(), end="")
+
+
+def run(arguments: list[str]) -> None:
+    parse(command, "report", arguments)
