@@ -1,5 +1,6 @@
 """From GPT-2's recipe to lmjax's default, one change at a time, each with its learning rate tuned on validation."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,7 @@ def main(data: tuple[str, ...] = (), out: Path = Path("sweeps/ablation"), scale:
         steps=steps * scale,
         eval_every=-(-steps * scale // 3),
     )
-    print(report.table().markdown())
+    print(replace(report, samples={}).markdown())
 
 
 if __name__ == "__main__":

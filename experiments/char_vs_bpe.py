@@ -1,5 +1,6 @@
 """Character models against BPE models at equal FLOPs: bits a byte, and sample quality by size and temperature."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,13 @@ def main(
         for kind, settings in KINDS.items()
     }
     report = lmjax.sweep(
-        data or None, out, variants=variants, seeds=seeds, baseline="previous", batch=16, model={"context": 64 * scale}
+        data or None,
+        out,
+        variants=variants,
+        seeds=seeds,
+        baseline="previous",
+        batch=16,
+        model={"context": 64 * scale, "tied_head": False},
     )
 
     judge, text = Judge(training), "".join(held_out)
@@ -96,7 +103,10 @@ def main(
     table = quality_table(qualities, real_text).markdown()
     write_whole(out / "quality.md", table.encode())
     write_whole(out / "quality.png", plot(qualities, real_text))
-    print(report.table().markdown(), table, sep="\n")
+    # Only a BPE row is compared with the row above: the others differ from theirs in size.
+    within_size = [each if each.name.startswith("BPE") else replace(each, difference=None) for each in report.results]
+    (report := replace(report, results=within_size)).save(out)
+    print(replace(report, samples={}).markdown(), table, sep="\n")
 
 
 if __name__ == "__main__":

@@ -26,8 +26,8 @@ FORMAT_VERSION = 1
 HEADER = ["Model", "Kind", "Parameters", "Validation", "Test", "Published test", "Source", "Training time", "Hardware"]
 CAPTION = (
     f"Perplexity on the Penn Treebank: {PARTS['valid'][0]:,} validation and {PARTS['test'][0]:,} test tokens, line "
-    "ends among them, and no unknown words. Adaptive rows learn from the text already scored. Weights and rates are "
-    "fitted on the validation text. A combined row's time is the sum of its members'."
+    "ends among them, with <unk> scored as a word. Adaptive rows learn from the text already scored. Weights and "
+    "rates are fitted on the validation text. A combined row's time is the sum of its members'."
 )
 Result = dict[str, Any]
 
@@ -36,6 +36,7 @@ Result = dict[str, Any]
 class Experiment:
     out: Path
     files: dict[str, Path]
+    loaded: dict[str, lmjax.Model] = dataclasses.field(default_factory=dict)
 
     def members(self, row: Row) -> list[Row]:
         """For the rows that build on others: the best networks so far by validation, and then the 5-gram."""
@@ -65,12 +66,15 @@ class Experiment:
         return model, time.perf_counter() - started
 
     def member(self, row: Row) -> lmjax.Model:
-        return self.ngram(row)[0] if row in NGRAMS else lmjax.load(self.place(row))
+        if row.key not in self.loaded:
+            self.loaded[row.key] = self.ngram(row)[0] if row in NGRAMS else lmjax.load(self.place(row))
+        return self.loaded[row.key]
 
     def run(self, row: Row) -> None:
         facts: Result = {"hardware": f"{cpu_cores()} CPU cores", "members": []}
         scorer: Any
         if row in NGRAMS:
+            self.ngram(row)  # so that loading the compiled loops is not timed
             scorer, seconds = self.ngram(row)
             facts |= {"parameters": scorer.parameters, "seconds": seconds}
         elif row in NETWORKS:
@@ -80,8 +84,9 @@ class Experiment:
         else:
             members = self.members(row)
             if sum(each in NETWORKS for each in members) < row.settings.get("fewest", 1):
-                print(f"{row.name} needs more trained networks first.", file=sys.stderr)
-                return
+                raise UserError(
+                    f"The row {row.key} needs more trained networks. Run those first, as with --minutes 45."
+                )
             for each in members:
                 if not self.result(each):
                     self.run(each)

@@ -100,9 +100,9 @@ ADAPTIVE = [
     Row("with-ngram", "With the 5-gram", {"networks": 1, "ngram": True}, 5, kind="combined"),
     Row("ensemble", "Ensemble", {"networks": 2, "fewest": 2}, 45, kind="combined"),
     Row(
-        "all",
+        "everything",
         "Ensemble with all three",
-        {"networks": 2, "neural_cache": 2000, "dynamic": True, "ngram": True},
+        {"networks": 2, "fewest": 2, "neural_cache": 2000, "dynamic": True, "ngram": True},
         45,
         kind="adaptive, combined",
     ),

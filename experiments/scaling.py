@@ -10,6 +10,7 @@ from scipy.optimize import curve_fit
 import lmjax
 from lmjax.cli.experiment import run_script
 from lmjax.files import write_whole
+from lmjax.runs.folder import Run
 from lmjax.runs.plots import as_image, new_figure
 from lmjax.study.reports import count_text
 from lmjax.study.tables import Table
@@ -96,6 +97,9 @@ def main(data: tuple[str, ...] = (), out: Path = Path("sweeps/scaling"), scale: 
     best = [min(group, key=lambda each: each.mean) for group in by_budget if group]
     if len(best) <= FEWEST_POINTS:
         raise lmjax.UserError(f"Too few runs finished to fit a law. See {out / 'report.md'}.")
+    notes = list(report.notes)
+    if (passes := max(each.tokens for each in best) / Run.open(Path(best[0].runs[0].folder)).data["train_tokens"]) > 1:
+        notes.append(f"The text was read up to {passes:.1f} times, so repetition bends this law.")
     law, error = fit([each.flops for each in best[:-1]], [each.mean for each in best[:-1]])
     rows = [
         [
@@ -112,7 +116,7 @@ def main(data: tuple[str, ...] = (), out: Path = Path("sweeps/scaling"), scale: 
     formula = "{} + {} x (FLOPs / 1e12) ^ -{}".format(*terms)
     caption = f"The best size at each budget. Law, fitted without the last row: {formula}."
     table = Table(
-        ["FLOPs", "Size", "Parameters", "Tokens", "Loss", "Law"], rows, " ".join([caption, *report.notes])
+        ["FLOPs", "Size", "Parameters", "Tokens", "Loss", "Law"], rows, " ".join([caption, *notes])
     ).markdown()
     write_whole(out / "law.md", table.encode())
     write_whole(out / "law.png", plot(results, best, law))

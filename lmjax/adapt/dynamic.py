@@ -1,7 +1,8 @@
 """Dynamic evaluation, after Krause et al. (2018): score a few tokens, then take a gradient step on them."""
 
+import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,7 @@ from lmjax.parallel.devices import compiled
 SEGMENT = 32  # tokens a step
 MOST_CONTEXT = 128  # read again at each step
 SEGMENTS_A_CALL = 64
+REMEMBERED_TEXTS = 3
 
 
 class Pace(NamedTuple):
@@ -85,6 +87,7 @@ class DynamicScorer:
     start_id: int
     rate: float
     by_line = False
+    _known: dict[bytes, list[NDArray[np.float64]]] = field(default_factory=dict)
 
     @property
     def window(self) -> int:
@@ -107,4 +110,8 @@ class DynamicScorer:
         return np.concatenate(scores)[: len(tokens)]
 
     def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> list[NDArray[np.float64]]:
-        return list(map(self._document, documents))
+        if (key := b"|".join(hashlib.sha256(each.tobytes()).digest() for each in documents)) not in self._known:
+            self._known[key] = list(map(self._document, documents))
+            for stale in list(self._known)[:-REMEMBERED_TEXTS]:
+                del self._known[stale]
+        return [each.copy() for each in self._known[key]]

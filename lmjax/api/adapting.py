@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,8 @@ SEARCH_TOKENS = 12_000  # a rate or a sharpness is chosen on this much; the weig
 RATE = 0.024
 SHARPNESS = 2**3.5
 CACHE_WEIGHT = 0.1
+# By rate. Each remembers its last scores, as tuning and several mixtures go over the same text.
+_DYNAMIC: "weakref.WeakKeyDictionary[Model, dict[float, Scorer]]" = weakref.WeakKeyDictionary()
 
 
 def _is_network(model: Model) -> bool:
@@ -75,7 +78,8 @@ class Adapted:
         from lmjax.adapt.dynamic import DynamicScorer
 
         def at(rate: float) -> Scorer:
-            return DynamicScorer(model.stepper.config, model.params, model.boundaries.start, rate)
+            scorer = DynamicScorer(model.stepper.config, model.params, model.boundaries.start, rate)
+            return _DYNAMIC.setdefault(model, {}).setdefault(rate, scorer)
 
         rate = downhill(lambda rate: total_nll(at(rate), sample), RATE, 2.0) if sample else RATE
         self.settings.setdefault("dynamic rates", []).append(rate)
@@ -97,7 +101,10 @@ class Adapted:
         self.settings |= {"cache size": size, "cache sharpness": round(sharpness, 2)}
         return NeuralCache(model.hidden_states, model.scorer.window, vocab_size, size, sharpness)
 
-    def evaluate(self, documents: Sequence[str], stride: int | None = None) -> Evaluation:
+    def evaluate(self, documents: str | Sequence[str], stride: int | None = None) -> Evaluation:
+        documents = [each for each in ([documents] if isinstance(documents, str) else documents) if each.strip()]
+        if not documents:
+            raise UserError("There is no text to evaluate.")
         result = evaluate(self.scorer, self.tokenizer, documents, stride)
         origin = (
             "untuned" if not self._tune else "tuned on this same text" if set(self._tune) & set(documents) else "tuned"

@@ -1,6 +1,7 @@
 """Neural models: training a run, and using one of its checkpoints."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmjax.api.model import Model
-from lmjax.config.plugins import Plugins, supply_parts
+from lmjax.config.plugins import Plugins
 from lmjax.config.schema import Holdout, ParallelConfig, Precision
 from lmjax.config.settings import checked, flatten, gather, group
 from lmjax.data.boundaries import Boundaries
@@ -46,7 +47,9 @@ class RunModel(Model):
         self.run = Run.open(folder)
         self.checkpoint = choose_checkpoint(folder, which)
         self.tokenizer = load_tokenizer(folder)
-        settings = self.run.settings | supply_parts(self.run.model_settings, plugin)
+        settings = self.run.settings | self.run.with_parts(plugin)
+        if warning := self.run.changed_code(plugin):
+            logging.getLogger(__name__).warning(warning)
         self.config = configure(settings, self.tokenizer.vocab_size, precision)
         self.boundaries = Boundaries.of(self.tokenizer, self.run.text_kind)
 

@@ -3,19 +3,19 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from lmjax.api.loading import load
-from lmjax.config.plugins import Plugins, import_parts, supply_parts
+from lmjax.config.plugins import Plugins, import_parts
 from lmjax.config.schema import ParallelConfig
 from lmjax.config.settings import as_paths, group, layered, read_toml
 from lmjax.files import as_path
 from lmjax.interface import UserError
 from lmjax.study.comparison import choose_unit, compare
 from lmjax.study.curves import mean_curves
-from lmjax.study.outcomes import Outcome, Score, Variant, read_variants
+from lmjax.study.outcomes import Outcome, Score, Variant, failure_text, read_variants
 from lmjax.study.reports import Report
 from lmjax.study.variants import Design
 from lmjax.text.reading import Paths
@@ -30,52 +30,59 @@ def _rescored(variant: Variant, data: Paths, plugins: Plugins, reading: dict[str
     def rescore(outcome: Outcome) -> Outcome:
         if not (outcome.run and outcome.score):
             return outcome
+        if warning := outcome.run.changed_code(plugins):
+            raise UserError(f"{warning} Restore it, or train again.")
         found = load(outcome.run.path, plugin=plugins).eval(data, **reading)
         return dataclasses.replace(outcome, score=Score(found.nll, found.tokens, found.bytes, found.oov, ""))
 
     return dataclasses.replace(variant, outcomes=list(map(rescore, variant.outcomes)))
 
 
-def _samples(
-    variants: Sequence[Variant], prompt: str, plugins: Callable[[Variant], Plugins]
-) -> tuple[dict[str, str], list[str]]:
+def _samples(variants: Sequence[Variant], prompt: str, plugins: Plugins) -> tuple[dict[str, str], list[str]]:
     """From each variant's first finished run, all with the same draws; and why any has none."""
     samples, remarks = {}, []
     for variant in variants[:MOST_SAMPLES]:
         for run in [each.run for each in variant.outcomes if each.run and each.score][:1]:
             try:
-                supply_parts(run.model_settings, plugins(variant))
-            except UserError as error:
-                remarks.append(f"No sample of {variant.name}. {error}")
-                continue
-            model = load(run.path, plugin=plugins(variant))
-            (made,) = model.generate(prompt, max_new_tokens=SAMPLE_TOKENS, temperature=SAMPLE_TEMPERATURE, seed=0)
-            samples[variant.name] = made.prompt + made.text
+                if warning := run.changed_code(plugins):
+                    raise UserError(warning)
+                model = load(run.path, plugin=plugins)
+                (made,) = model.generate(prompt, max_new_tokens=SAMPLE_TOKENS, temperature=SAMPLE_TEMPERATURE, seed=0)
+                samples[variant.name] = made.prompt + made.text
+            except Exception as error:  # a plug-in may raise anything
+                remarks.append(f"No sample of {variant.name}. {failure_text(error)}")
     return samples, remarks + [f"Only the first {MOST_SAMPLES} variants have samples."] * (len(variants) > MOST_SAMPLES)
 
 
-def _report(
-    variants: Sequence[Variant],
-    data: Paths,
-    baseline: str | None,
-    prompt: str | None,
-    plugins: Callable[[Variant], Plugins],
-) -> Report:
-    unit = choose_unit(variants)
-    results = compare(variants, unit, baseline)
-    samples, remarks = ({}, []) if prompt is None else _samples(variants, prompt, plugins)
-    environments = [each.run.environment for variant in variants for each in variant.outcomes if each.run]
+def _remarks(variants: Sequence[Variant], data: Sequence[str]) -> Iterator[str]:
+    runs = [each.run for variant in variants for each in variant.outcomes if each.run]
     for key, what in (
         ("code_sha256", "versions of lmjax's code"),
         ("jax", "versions of JAX"),
         ("hardware", "hardware"),
     ):
-        remarks += [f"These runs were started on different {what}."] * (len({each[key] for each in environments}) > 1)
+        if len({run.environment[key] for run in runs}) > 1:
+            yield f"These runs were started on different {what}."
+    owners: dict[Path, str] = {}
+    for variant in variants:
+        if variant.run and (first := owners.setdefault(variant.run.path, variant.name)) != variant.name:
+            yield f"The settings and code of {variant.name} are those of {first}, so they share their runs."
+    for key, use in (("data", "trained"), ("valid", "validated")):
+        used = {os.path.realpath(path) for run in runs for path in run.settings.get(key, ())}
+        yield from (
+            f"These runs were {use} on {path}, so it is no test." for path in data if os.path.realpath(path) in used
+        )
+
+
+def _report(
+    variants: Sequence[Variant], data: Paths, baseline: str | None, prompt: str | None, plugins: Plugins
+) -> Report:
+    unit, names = choose_unit(variants), list(map(public_name, as_paths(data)))
+    results = compare(variants, unit, baseline)
+    samples, remarks = ({}, []) if prompt is None else _samples(variants, prompt, plugins)
     size = max((score.bytes for variant in variants for score in variant.scores.values()), default=0)
-    text = ", ".join(map(public_name, as_paths(data))) or "the validation text"
-    return Report(
-        unit, text + f" ({size:,} bytes)" * bool(size), results, samples, remarks, mean_curves(variants, unit)
-    )
+    text = (", ".join(names) or "the validation text") + f" ({size:,} bytes)" * bool(size)
+    return Report(unit, text, results, samples, [*remarks, *_remarks(variants, names)], mean_curves(variants, unit))
 
 
 def report(
@@ -100,7 +107,7 @@ def report(
         variants = [
             _rescored(each, data, plugin, {"encoding": encoding, "text_field": text_field}) for each in variants
         ]
-    made = _report(variants, data, baseline, prompt if samples else None, lambda _: plugin)
+    made = _report(variants, data, baseline, prompt if samples else None, plugin)
     if out:
         made.save(out)
     return made
@@ -142,6 +149,7 @@ def sweep(
     base = layered(preset, from_file, {"data": data, **settings})
     asked = {name: import_parts(each, plugin) for name, each in design.expand(base).items()}
     compare([Variant(name, []) for name in asked], "", baseline)  # a wrong name is refused before the work
+    parts = [part for each in asked.values() for part in each.values() if callable(part)]
     folder = as_path(out) if out else Path("sweeps", short_name(base["data"][0]) if "data" in base else "demo")
 
     prepare_process()
@@ -150,6 +158,6 @@ def sweep(
     with running.holding_folder(), hosts.explained_failures():
         running.run(asked)
         found = read_variants([str(folder)])
-        made = _report(found, (), baseline, "" if samples else None, lambda variant: running.parts[variant.name])
+        made = _report(found, (), baseline, "" if samples else None, parts)
         hosts.on_lead(functools.partial(made.save, folder))
     return made

@@ -1,13 +1,16 @@
 """A hash of what a researcher's own part does, by which a finished run is known to be still valid."""
 
+import argparse
+import dataclasses
 import functools
 import hashlib
 import inspect
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import lmjax
@@ -18,6 +21,14 @@ LIBRARY_FOLDERS = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), s
 
 def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(_names(each) for each in code.co_consts if isinstance(each, CodeType)))
+
+
+def _enclosed(function: FunctionType) -> list[Any]:
+    values = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not assigned yet
+            values.append(cell.cell_contents)
+    return values
 
 
 class _Walk:
@@ -44,26 +55,31 @@ class _Walk:
             return [thing.func, thing.args, thing.keywords]
         if isinstance(thing, property | functools.cached_property):
             return getattr(thing, "fget", None) or getattr(thing, "func", None)
-        if inspect.ismethod(thing):
-            return [thing.__func__, thing.__self__]
+        if isinstance(thing, MethodType | classmethod):
+            return [thing.__func__, getattr(thing, "__self__", None)]
         if callable(thing) and (inner := inspect.unwrap(thing)) is not thing:  # by jit, Flax or a decorator
             is_own = isinstance(thing, FunctionType) and self._is_own(thing.__globals__.get("__name__"))
             return [inner, self._function(thing) if is_own else None]
-        if isinstance(thing, FunctionType | type) and not self._is_own(thing.__module__):
-            return f"{thing.__module__}.{thing.__qualname__}"
         if isinstance(thing, FunctionType):
-            return self._function(thing)
+            is_own = self._is_own(thing.__module__)
+            # What a library's factory was given, as in initializers.normal(0.02), is in the closure.
+            return self._function(thing) if is_own else [thing.__module__, thing.__qualname__, _enclosed(thing)]
+        if isinstance(thing, type) and not self._is_own(thing.__module__):
+            return f"{thing.__module__}.{thing.__qualname__}"
         if isinstance(thing, type):
             own = {name: value for name, value in vars(thing).items() if callable(value) or name[:2] != "__"}
             return [thing.__bases__, own]
         if hasattr(thing, "tobytes"):
             return thing.tobytes()
-        return [type(thing), getattr(thing, "__dict__", None) if self._is_own(type(thing).__module__) else None]
+        is_data = isinstance(thing, argparse.Namespace | SimpleNamespace) or dataclasses.is_dataclass(thing)
+        if not (is_data or self._is_own(type(thing).__module__)):
+            return [type(thing), getattr(thing, "__name__", None)]  # the rest may be a library's changing state
+        slots = [name for kind in type(thing).__mro__ for name in getattr(kind, "__slots__", ())]
+        return [type(thing), getattr(thing, "__dict__", None), [getattr(thing, name, None) for name in slots]]
 
     def _function(self, function: FunctionType) -> Any:
         used = {name: function.__globals__[name] for name in _names(function.__code__) & function.__globals__.keys()}
-        cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
+        return [function.__code__, function.__kwdefaults__, function.__defaults__, _enclosed(function), used]
 
     def facts(self, thing: Any) -> Iterator[str]:
         if isinstance(thing, str | bytes | int | float | complex | range | slice | Path | None):
@@ -80,8 +96,10 @@ class _Walk:
                 yield from self.facts(each)
 
 
+def code_digest(part: Any) -> str:
+    return hashlib.sha256("\n".join(_Walk(part).facts(part)).encode()).hexdigest()
+
+
 def code_digests(settings: Settings) -> dict[str, str]:
     """For each setting that is a plug-in."""
-    parts = {key: settings[key] for key in PARTS if callable(settings.get(key))}
-    facts = {key: "\n".join(_Walk(part).facts(part)) for key, part in parts.items()}
-    return {key: hashlib.sha256(text.encode()).hexdigest() for key, text in facts.items()}
+    return {key: code_digest(settings[key]) for key in PARTS if callable(settings.get(key))}

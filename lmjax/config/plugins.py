@@ -6,11 +6,12 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from lmjax.config.code_digest import code_digest
 from lmjax.config.schema import Part
 from lmjax.config.settings import PARTS, Settings, flag
 from lmjax.interface import UserError, suggestion
@@ -86,28 +87,34 @@ def _references(settings: Settings) -> dict[str, tuple[str, str]]:
     return {key: value.rpartition(":")[::2] for key, value in named.items() if ":" in value}
 
 
-def _supply(settings: Settings, plugins: Plugins, otherwise: Callable[[str, str], ModuleType]) -> Settings:
+def _supply(
+    settings: Settings, plugins: Plugins, otherwise: Callable[[str, str], ModuleType], digests: Mapping[str, str]
+) -> Settings:
     plugins = [plugins] if isinstance(plugins, str) or not isinstance(plugins, Sequence) else plugins
     offered = [_import(os.fspath(each)) if isinstance(each, str | os.PathLike) else each for each in plugins]
 
-    def find(key: str, module: str, name: str) -> Callable[..., Any]:
+    def candidates(module: str, name: str) -> Iterator[Callable[..., Any]]:
         for each in offered:
             if not isinstance(each, ModuleType):
                 if getattr(each, "__name__", None) == name:
-                    return each
-            elif module == "__main__" or _short_name(each.__name__) == _short_name(module):
-                return _member(each, name)
-        return _member(otherwise(key, module), name)
+                    yield each
+            elif _short_name(each.__name__) == _short_name(module) or (module == "__main__" and name in vars(each)):
+                yield _member(each, name)
+
+    def find(key: str, module: str, name: str) -> Callable[..., Any]:
+        found = list(candidates(module, name)) or [_member(otherwise(key, module), name)]
+        # Parts from one factory share a name.
+        return next((each for each in found[1:] if code_digest(each) == digests.get(key)), found[0])
 
     return settings | {key: find(key, *reference) for key, reference in _references(settings).items()}
 
 
 def import_parts(settings: Settings, plugins: Plugins = ()) -> Settings:
     """Replace each `module:Name` by its object. Only for settings that the user gave."""
-    return _supply(settings, plugins, lambda _, module: _import(module))
+    return _supply(settings, plugins, lambda _, module: _import(module), {})
 
 
-def supply_parts(settings: Settings, plugins: Plugins) -> Settings:
+def supply_parts(settings: Settings, plugins: Plugins, digests: Mapping[str, str] | None = None) -> Settings:
     """Replace each `module:Name` of a stored run from the plug-ins that the user named. The run imports nothing."""
 
     def refuse(key: str, _: str) -> ModuleType:
@@ -116,4 +123,4 @@ def supply_parts(settings: Settings, plugins: Plugins) -> Settings:
             "If you trust it, add --plugin with that module's name or file."
         )
 
-    return _supply(settings, plugins, refuse)
+    return _supply(settings, plugins, refuse, digests or {})

@@ -74,6 +74,7 @@ class ModelConfig:
     # Filled in from the tokenizer and the hardware; not settings.
     vocab_size: int = 0
     precision: Precision = "float32"
+    code: str = ""  # a hash of the plug-ins, so that one that has changed is compiled again
     mesh: Any = None  # to shard activations over
 
     @property

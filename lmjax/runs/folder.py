@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import lmjax
-from lmjax.config.plugins import with_names
+from lmjax.config.code_digest import code_digests
+from lmjax.config.plugins import Plugins, supply_parts, with_names
 from lmjax.config.schema import TrainConfig
 from lmjax.config.settings import FIELDS, Settings, flag, flatten, to_config
 from lmjax.data.boundaries import TextKind
@@ -46,6 +47,22 @@ class Run:
     def model_settings(self) -> Settings:
         return {key: value for key, value in self.settings.items() if key.startswith("model.")}
 
+    def with_parts(self, plugins: Plugins) -> Settings:
+        """The model's settings, with the plug-ins that the user named in place of their names."""
+        return supply_parts(self.model_settings, plugins, self.model["code"])
+
+    def changed_code(self, plugins: Plugins) -> str | None:
+        """A warning, if a plug-in is not the one that the run was trained with."""
+        changed = [
+            key
+            for key, digest in code_digests(self.with_parts(plugins)).items()
+            if digest != self.model["code"].get(key)
+        ]
+        names = ", ".join(self.settings[key] for key in changed)
+        return (
+            f"The code of {names}, or Python's version, has changed since {self.path} was trained." if changed else None
+        )
+
     def save(self) -> None:
         fields = {name: value for name, value in vars(self).items() if name != "path"}
         fields |= {"asked": _storable(self.asked), "settings": _storable(self.settings)}
@@ -77,7 +94,8 @@ def _storable(settings: Settings) -> Settings:
 def configure(settings: Settings, vocab_size: int, precision: Any) -> TrainConfig:
     """The config, with the model's two derived fields filled in."""
     config = to_config(settings)
-    model = dataclasses.replace(config.model, vocab_size=vocab_size, precision=precision)
+    code = "".join(code_digests(settings).values())
+    model = dataclasses.replace(config.model, code=code, vocab_size=vocab_size, precision=precision)
     return dataclasses.replace(config, model=model)
 
 

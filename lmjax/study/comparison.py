@@ -85,6 +85,7 @@ def choose_unit(variants: Sequence[Variant]) -> str:
 def _described(run: Run) -> dict[str, str]:
     """Hashes stand in where equal names hide a difference."""
     settings = decisive(run.settings)
+    settings |= {key: run.asked[key] for key in ("accumulate", "model.remat") if key in run.asked}
     settings.pop("seed")
     settings.pop("eval_every")
     described = {key: shown(key, value) for key, value in settings.items()}

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,6 +58,13 @@ class Variant:
     @property
     def scores(self) -> dict[int, Score]:
         return {each.seed: each.score for each in self.outcomes if each.score}
+
+
+def failure_text(error: Exception) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    frame, cause = traceback.extract_tb(error.__traceback__)[-1], str(error).partition("\n")[0]
+    return f"{type(error).__name__}: {cause:.300} ({Path(frame.filename).name}, line {frame.lineno})"
 
 
 def validation_score(run: Run, row: Row) -> Score:

@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import re
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -18,7 +17,7 @@ from lmjax.interface import UserError
 from lmjax.parallel import hosts
 from lmjax.runs.checkpoints import list_checkpoints
 from lmjax.runs.folder import divergence, holds_run
-from lmjax.study.outcomes import SWEEP_NAME, SWEEP_VERSION, Outcome, decisive, read_outcome
+from lmjax.study.outcomes import SWEEP_NAME, SWEEP_VERSION, Outcome, decisive, failure_text, read_outcome
 from lmjax.study.variants import AMOUNTS, Design
 from lmjax.training.job import Job
 from lmjax.training.loop import Diverged, interruption, run_job
@@ -41,12 +40,15 @@ class _Planned:
 
     def __init__(self, job: Job) -> None:
         self.settings = job.run.asked | job.run.settings
+        self.valid_text = sorted(each["sha256"] for each in job.run.data["valid"])
+        # These change only the time taken, and that is what a sweep over them is for.
+        self._placement = {key: value for key, value in job.run.asked.items() if key in ("accumulate", "model.remat")}
         parent = job.parent and [job.parent.step, job.parent.valid_loss]
         self._contents = job.run.data["sha256"], job.run.model["tokenizer"], job.run.model["code"], parent
 
     def identity(self, seed: int, rate: float) -> str:
         """The same for runs that would give the same result."""
-        return _digest(decisive(self.settings) | {"seed": seed, RATE: rate}, self._contents)
+        return _digest(decisive(self.settings) | {"seed": seed, RATE: rate}, self._placement, self._contents)
 
 
 class Sweep:
@@ -56,7 +58,6 @@ class Sweep:
         self._out, self._design, self._plugins, self._reporter = out, design, plugins, reporter
         self._chosen: dict[str, Any] = {}  # by hardware or by the clock, and kept so that a resumed sweep is the same
         self._variants: dict[str, Any] = {}
-        self.parts: dict[str, list[Any]] = {}  # each variant's plug-ins
 
     @contextmanager
     def holding_folder(self) -> Iterator[None]:
@@ -101,6 +102,8 @@ class Sweep:
 
     def _plan(self, asked: Settings, shared: Settings) -> _Planned:
         inherited = {key: value for key, value in shared.items() if key != "vocab_size" or "tokenizer" not in asked}
+        if "init" in asked:  # which brings its own tokenizer and sizes
+            inherited = {key: value for key, value in shared.items() if key in ("batch", "steps")}
         settings = inherited | asked
         if budgets := asked.keys() & {"minutes", *AMOUNTS}:
             steps = self._steps(settings)
@@ -143,12 +146,7 @@ class Sweep:
             return Outcome(seed, "failed")
 
     def _failure(self, name: str, error: Exception) -> str:
-        if isinstance(error, UserError):
-            message = str(error)
-        else:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            cause = str(error).partition("\n")[0]
-            message = f"{type(error).__name__}: {cause:.300} ({Path(frame.filename).name}, line {frame.lineno})"
+        message = failure_text(error)
         self._reporter.say(f"{name} failed: {message}")
         return message
 
@@ -162,7 +160,21 @@ class Sweep:
             # A failure is not the rate's doing, so the search ends there.
             return found or (math.inf if outcome.state == "diverged" else math.nan)
 
-        return downhill(loss, planned.settings[RATE], 2.0)
+        self._chosen[key := planned.identity(record["runs"][0]["seed"], -1)] = downhill(
+            loss, planned.settings[RATE], 2.0
+        )
+        return float(self._chosen[key])
+
+    def _list_earlier_runs(self, name: str, planned: _Planned) -> None:
+        """So that a report on an interrupted sweep has them."""
+        runs = self._variants[name]["runs"]
+        tuned = (
+            self._chosen.get(planned.identity(runs[0]["seed"], -1))
+            if self._design.tune_rate
+            else planned.settings[RATE]
+        )
+        for entry in runs if tuned is not None else ():
+            entry["folder"] = f"{RUNS_NAME}/{self._folder(name, planned, entry['seed'], tuned).name}"
 
     def run(self, variants: dict[str, Settings]) -> None:
         first_seed = next(iter(variants.values())).get("seed", 0)
@@ -175,6 +187,9 @@ class Sweep:
             try:
                 shared = self._shared(asked) if shared is None else shared
                 plans[name] = self._plan(asked, shared)
+                if plans[name].valid_text != next(iter(plans.values())).valid_text:
+                    raise UserError("Its validation text is not the baseline's. Give all the variants one --valid.")
+                self._list_earlier_runs(name, plans[name])
             except UserError as error:
                 raise UserError(f"Variant {name}: {error}") from error
             except Exception as error:
@@ -184,7 +199,6 @@ class Sweep:
             f"{len(variants)} variant(s) x {len(seeds)} seed(s), in {self._out}. Finished runs are reused."
         )
         for name, planned in plans.items():
-            self.parts[name] = [part for part in planned.settings.values() if callable(part)]
             rate = self._tuned_rate(name, planned) if self._design.tune_rate else planned.settings[RATE]
             for entry in self._variants[name]["runs"]:
                 self._attempt(name, planned, entry, rate)

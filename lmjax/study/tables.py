@@ -33,6 +33,7 @@ def latex_text(cell: str) -> str:
         return f"\\{LATEX_NAMES[match[0]]}{{}}" if match[0] in LATEX_NAMES else f"\\{match[0]}"
 
     text = re.sub(r"[\\~^<>|&%$#_{}]", escaped, _one_line(cell))
+    text = re.sub(r"([-`',!?])(?=[-`',])", r"\1{}", text)  # TeX would join them into dashes and quotes
     text = text.replace("–", "--").replace("±", r"$\pm$").replace("α", r"$\alpha$")
     return "{}" + text if text.startswith(("[", "*")) else text  # or the line break before it would take them
 

@@ -23,11 +23,16 @@ class Range(NamedTuple):
 
     low: Any
     high: Any
+    multiple: int = 1
 
     def draw(self, chance: random.Random) -> Any:
         share = chance.random()
         value = self.low * (self.high / self.low) ** share if self.low else self.high * share
-        return round(value) if isinstance(self.low, int) else min(self.high, max(self.low, float(f"{value:.3g}")))
+        return (
+            max(1 * bool(self.low), round(value / self.multiple)) * self.multiple
+            if isinstance(self.low, int)
+            else min(self.high, max(self.low, float(f"{value:.3g}")))
+        )
 
 
 def _from_text(key: str, text: str) -> Any:
@@ -47,6 +52,8 @@ def _value(key: str, value: Any) -> Any:
     """`None` takes a setting of the base away."""
     if key == "seed":
         raise UserError("Every variant gets the same seeds. Give their number with --seeds, and the first with --seed.")
+    if key.startswith("parallel."):
+        raise UserError(f"{flag(key)} is for the whole sweep, not for a variant.")
     value = _from_text(key, value) if isinstance(value, str) else value
     if key in AMOUNTS:
         if not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
@@ -84,8 +91,6 @@ def _has_budget(settings: Mapping[str, Any]) -> bool:
 
 def _changed(base: Settings, changes: Settings) -> Settings:
     kept = {key: value for key, value in base.items() if key not in BUDGETS} if _has_budget(changes) else dict(base)
-    if changes.get("tokenizer", base.get("tokenizer")) != base.get("tokenizer", changes.get("tokenizer")):
-        kept.pop("vocab_size", None)  # it was for the other tokenizer
     return {key: value for key, value in override(kept, changes).items() if value is not None}
 
 
@@ -124,9 +129,11 @@ class Design:
         if not all(isinstance(each, Mapping) for each in tables):
             raise UserError("variants must map each name to its settings, and grid each setting to its values.")
 
-    def _points(self, seed: int) -> Iterator[Settings]:
+    def _points(self, base: Settings) -> Iterator[Settings]:
         """More draws extend the same sequence, so that a longer search reuses a shorter one's runs."""
         axes = {key: _choices(key, values) for key, values in leaves(self.grid)}
+        if isinstance(widths := axes.get("model.width"), Range):
+            axes["model.width"] = widths._replace(multiple=math.lcm(16, 2 * base.get("model.heads", 1)))
         if self.tune_rate and "optimizer.learning_rate" in axes:
             raise UserError("--tune-rate chooses the learning rate. Leave that out of the grid.")
         if not self.random:
@@ -136,7 +143,7 @@ class Design:
             return
         if not axes:
             raise UserError("--random draws from the settings of --vary. Give some.")
-        chance = random.Random(seed)
+        chance = random.Random(base.get("seed", 0))
         drawn: set[tuple[Any, ...]] = set()
         for _ in range(100 * self.random):  # a small grid has fewer distinct points than were asked for
             point = tuple(
@@ -154,7 +161,7 @@ class Design:
             str(name): {key: _value(key, value) for key, value in leaves(changes, with_none=True)}
             for name, changes in (self.variants or {"": {}}).items()
         }
-        points = list(itertools.islice(self._points(base.get("seed", 0)), MAX_RUNS + 1))
+        points = list(itertools.islice(self._points(base), MAX_RUNS + 1))
         if len(named) * len(points) * self.seeds > MAX_RUNS:
             raise UserError(f"This sweep has more than {MAX_RUNS:,} runs. Vary less, or sample it with --random N.")
         variants = {}

@@ -100,6 +100,28 @@ def test_a_plug_in_is_known_by_its_code_and_by_what_that_uses():
     edits = [function.replace(*pair) for pair in (("K = 2", "K = 3"), ("x * K", "x + K"), ("bias=1", "bias=2"))]
     edits += [module.replace(*pair) for pair in (("relu", "gelu"), ("+ 1", "+ 2"), ("= 3", "= 4"))]
     assert len(set(map(digest, [function, module, *edits]))) == 8
+    for value in (
+        "V = nn.initializers.normal(0.5)",
+        "V = optax.clip(0.5)",
+        "V = argparse.Namespace(size=0.5)",
+        "V = dataclasses.make_dataclass('C', ['size'], slots=True)(0.5)",
+        "class V:\n @classmethod\n def size(cls): return 0.5",
+    ):
+        source = f"import argparse, dataclasses, optax, flax.linen as nn\n{value}\ndef part(config, x): return V"
+        assert digest(source) == digest(source) != digest(source.replace("0.5", "0.25"))
+
+
+def test_a_plug_in_changed_within_one_process_is_trained_anew(text_file, tmp_path):
+    design = {"variants": {"mine": {"model.mlp": (part := scaled(1))}}, "seeds": 1, **BASE}
+    before = lmjax.sweep(text_file, tmp_path, **design)["mine"].mean
+    part.__closure__[0].cell_contents = 0
+    with pytest.raises(lmjax.UserError, match="has changed"):
+        lmjax.report(tmp_path, data=text_file, plugin=part)
+    after = lmjax.sweep(text_file, tmp_path, **design)["mine"]
+    assert after.mean != before
+    assert lmjax.load(after.runs[0].folder, plugin=[scaled(1), part]).eval(
+        text_file, holdout="spread"
+    ).loss == pytest.approx(after.mean)
 
 
 def test_budgets_in_tokens_flops_and_minutes(text_file, tmp_path):
@@ -171,6 +193,7 @@ def test_a_config_file_swept_by_two_hosts(text_file, tmp_path):
         ({"tokens": 1000}, "one budget"),
         ({"baseline": "nobody"}, "not a variant"),
         ({"seeds": 0}, "--seeds"),
+        ({"grid": {"holdout": ["spread", "tail"]}}, "one --valid"),
     ],
 )
 def test_mistakes_are_refused_before_any_run(text_file, tmp_path, design, message):
