@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 from lmjax.config.plugins import with_names
 from lmjax.config.settings import FIELDS, Settings
 from lmjax.files import as_path, read_record
+from lmjax.interface import UserError
 from lmjax.runs.folder import RECORD_NAME, Run, divergence
 from lmjax.runs.metrics import Row, read_metrics
 
