@@ -11,7 +11,7 @@ from datatrove.executor import LocalPipelineExecutor
 from datatrove.pipeline.filters import C4QualityFilter
 from datatrove.pipeline.readers import JsonlReader
 from datatrove.pipeline.tokens import DocumentTokenizer
-from tokenizers import ByteLevelBPETokenizer
+from tokenizers import ByteLevelBPETokenizer  # type: ignore[attr-defined]
 
 
 def _texts(path: str) -> list[str]:

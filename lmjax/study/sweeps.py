@@ -173,7 +173,9 @@ class Sweep:
             if self._design.tune_rate
             else planned.settings[RATE]
         )
-        for entry in runs if tuned is not None else ():
+        if tuned is None:
+            return
+        for entry in runs:
             entry["folder"] = f"{RUNS_NAME}/{self._folder(name, planned, entry['seed'], tuned).name}"
 
     def run(self, variants: dict[str, Settings]) -> None:
