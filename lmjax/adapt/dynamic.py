@@ -32,8 +32,8 @@ class Pace(NamedTuple):
 
 # Which words are about changes with each topic; how they are used hardly does. Fitted on PTB's validation text.
 TABLES = ("embedding", "head", "head_bias")
-TABLE_PACE = Pace(1.0, 0.33, 0.018)
-BODY_PACE = Pace(0.11, 1.0, 0.006)
+TABLE_PACE = Pace(1.0, 0.33, 0.008)
+BODY_PACE = Pace(0.167, 1.0, 0.004)
 
 
 class Learner(NamedTuple):

@@ -21,7 +21,7 @@ from lmjax.ragged import Ragged
 MAX_CACHE = 2**16
 SEARCH_TOKENS = 12_000  # a rate or a sharpness is chosen on this much; the weights on all of the text
 # Where each search starts, and what is used with nothing to tune on.
-RATE = 0.024
+RATE = 0.016
 SHARPNESS = 2**3.5
 CACHE_WEIGHT = 0.1
 # By rate. Each remembers its last scores, as tuning and several mixtures go over the same text.
