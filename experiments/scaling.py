@@ -69,6 +69,8 @@ def plot(results: Sequence[Any], best: Sequence[Any], law: Law) -> bytes:
         axes.plot(*np.transpose(points), "o-", alpha=0.7, label=f"{count_text(size)} parameters")
     span = np.geomspace(best[0].flops, best[-1].flops)
     axes.plot(span, law.loss(span), "k--", label="fit, without the last budget")
+    axes.set_xticks([each.flops for each in best], [f"{each.flops:.1e}" for each in best])
+    axes.minorticks_off()
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small")
     return as_image(figure)
