@@ -61,6 +61,8 @@ class Adapted:
         for index, each in enumerate(models):
             if dynamic and _is_network(each):
                 members[index] = self._dynamic(each, [ids[index][document] for document in sample])
+                if tune and (others or cache_size):  # it errs elsewhere than its learning self does
+                    members, ids, weights = [*members, each.scorer], [*ids, ids[index]], [*weights, 0.0]
         if cache_size:
             members, ids, weights = (
                 [*members, self._cache(model, cache_size, sample)],
