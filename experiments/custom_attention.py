@@ -57,7 +57,7 @@ def main(data: str | None = None, out: Path = Path("runs/custom-attention"), ste
     train()
 
     model = lmjax.load(out, plugin=SinkAttention)
-    assert isinstance(model, lmjax.RunModel)
+    assert isinstance(model, lmjax.NetworkModel)
     print(f"Validation loss {model.checkpoint.valid_loss:.4f}")
     print("The" + model.generate("The", temperature=0.7, seed=0)[0].text)
 

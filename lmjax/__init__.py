@@ -8,11 +8,11 @@ if TYPE_CHECKING:
     from lmjax.api.mixtures import MixtureModel as MixtureModel
     from lmjax.api.mixtures import mix as mix
     from lmjax.api.model import Model as Model
+    from lmjax.api.networks import NetworkModel as NetworkModel
     from lmjax.api.ngram_studies import compare_ngrams as compare_ngrams
     from lmjax.api.ngram_studies import count_ngrams as count_ngrams
     from lmjax.api.ngrams import NgramModel as NgramModel
     from lmjax.api.ngrams import train_ngram as train_ngram
-    from lmjax.api.runs import RunModel as RunModel
     from lmjax.api.runs import train as train
     from lmjax.api.studies import report as report
     from lmjax.api.studies import sweep as sweep
@@ -38,7 +38,8 @@ _HOMES = {
     "api.model": ("Model",),
     "api.ngram_studies": ("compare_ngrams", "count_ngrams"),
     "api.ngrams": ("NgramModel", "train_ngram"),
-    "api.runs": ("RunModel", "train"),
+    "api.networks": ("NetworkModel",),
+    "api.runs": ("train",),
     "api.studies": ("report", "sweep"),
     "config.schema": ("ModelConfig", "OptimizerConfig", "ParallelConfig"),
     "corpus.preparing": ("prepare",),

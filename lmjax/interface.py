@@ -68,7 +68,8 @@ class Generation:
 class Stepper(Protocol):
     """Next-token logits from pure functions. A pytree, so that it can be passed to compiled loops.
 
-    The state is a pytree whose arrays all lead with the batch axis, so a search can reorder its rows.
+    The state is a pytree whose arrays all lead with the batch axis, so a search can reorder its rows. A stepper
+    may offer a quicker `branch(state, rows)` for that, and a `grain`: the least length that prompts are padded to.
     """
 
     @property

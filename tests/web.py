@@ -14,6 +14,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_HEAD(self):
+        self.send_error(self.server.head_status)
+
     def do_GET(self):
         server = self.server
         file = server.folder / unquote(urlsplit(self.path).path).lstrip("/")
@@ -36,6 +39,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 class Server(http.server.ThreadingHTTPServer):
     has_ranges = True
     changes = False
+    head_status = 501
     drop_after = staticmethod(lambda request: None)  # bytes
 
     def handle_error(self, *_):

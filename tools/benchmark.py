@@ -140,7 +140,7 @@ class Benchmark:
             run = self.new_path()
             seconds = wall_time([*LMJAX, "train", "--data", text, "--out", run])
             model = lmjax.load(run)
-            assert isinstance(model, lmjax.RunModel)
+            assert isinstance(model, lmjax.NetworkModel)
             result = model.eval(text, holdout="spread")
             # What the held-out text adds to a compressed file of the training text.
             train, valid = ("".join(side).encode() for side in split(read_documents(text), "spread"))

@@ -41,15 +41,17 @@ class Adapted:
         models = [model, *(each if isinstance(each, Model) else load(each) for each in others)]
         if not (cache_size or dynamic or others):
             raise UserError("--tune is for --neural-cache, --dynamic and --mix. Give one of them, or leave it out.")
+        members: list[Scorer] = [each.scorer for each in models]
+        if dynamic and any(getattr(each, "precision", "") == "int8" for each in models):
+            raise UserError("--dynamic changes the weights, and so cannot be used with --precision int8.")
         if (cache_size or dynamic) and not _is_network(model):
             raise UserError(
                 f"{'--dynamic needs gradients' if dynamic else '--neural-cache needs hidden states'}, which only a "
-                "training run has. Name that first; lmjax mix --cache works with any model."
+                "network has. Name that first; lmjax mix --cache works with any model."
             )
         self.tokenizer, self._tune = model.tokenizer, tune
         self.settings: dict[str, Any] = {}
         ids = [renumbering(model, each) for each in models]
-        members: list[Scorer] = [each.scorer for each in models]
         weights = [(1 - CACHE_WEIGHT * bool(cache_size)) / len(models)] * len(models)
         encoded = self.tokenizer.encode_documents(as_read(MixtureScorer(members, ids, weights), tune))
         sample = [
@@ -80,7 +82,12 @@ class Adapted:
         from lmjax.adapt.dynamic import DynamicScorer
 
         def at(rate: float) -> Scorer:
-            scorer = DynamicScorer(model.stepper.config, model.params, model.boundaries.start, rate)
+            scorer = DynamicScorer(
+                dataclasses.replace(model.config.model, mesh=model.spread.model_mesh),
+                model.params,
+                model.boundaries.start,
+                rate,
+            )
             return _DYNAMIC.setdefault(model, {}).setdefault(rate, scorer)
 
         rate = downhill(lambda rate: total_nll(at(rate), sample), RATE, 2.0) if sample else RATE

@@ -1,4 +1,4 @@
-"""Opening a model of any kind. Only a run imports JAX."""
+"""Opening a model of any kind. Only a network imports JAX."""
 
 import os
 from collections.abc import Mapping
@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from lmjax.api.model import Model
 from lmjax.config.plugins import Plugins
-from lmjax.config.schema import ParallelConfig, Precision
+from lmjax.config.schema import ParallelConfig, Serving
 from lmjax.config.settings import checked, flatten, group
 from lmjax.files import is_remote
 from lmjax.interface import UserError
+from lmjax.text.model_files import ModelFiles
 from lmjax.text.records import NotText
 from lmjax.text.sources import Source
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from lmjax.api.ngrams import NgramModel
 
 MIXTURE_MARK = b'"lmjax mixture"'
-KINDS = "Give a run folder, an n-gram model in ARPA or lmjax's own format, or a mixture."
+KINDS = "Give a run folder, a Hugging Face name or folder, an n-gram model in ARPA or lmjax's own format, or a mixture."
 
 
 def load_ngram(path: Path, encoding: str = "utf-8") -> "NgramModel":
@@ -52,26 +53,26 @@ def load(
     model: str | os.PathLike[str],
     *,
     plugin: Plugins = (),
-    precision: Precision = "float32",
+    precision: Serving = "float32",
     parallel: ParallelConfig | Mapping[str, Any] | None = None,
 ) -> Model:
-    """Open an n-gram file, a mixture, or `RUN` at its best checkpoint, `RUN@latest` or `RUN@STEP`.
+    """Open an n-gram file, a mixture, a Hugging Face name or folder, or a run.
 
-    A run's plug-ins must be named in `plugin`.
+    `RUN` is its best checkpoint; `RUN@latest` and `RUN@STEP` name others. A run's plug-ins must be named in `plugin`.
     """
-    name, precision = str(model), checked("precision", precision)
+    name, precision = str(model), checked("precision", precision, Serving)
     placement = ParallelConfig(**group(flatten({"parallel": parallel}), "parallel"))
     path = Path(name).expanduser()
     with Source(name).failures():
         if is_file := not is_remote(name) and path.is_file():
             with path.open("rb") as file:
                 is_mixture = MIXTURE_MARK in file.read(64)
-        elif not is_remote(name) and "@" not in name and not path.exists():
+        elif not is_remote(name) and "@" not in name and not path.exists() and not ModelFiles.find(name):
             raise UserError(f"{name} does not exist. {KINDS}")
     if not is_file:
-        from lmjax.api.runs import RunModel
+        from lmjax.api.runs import load_network
 
-        return RunModel(name, plugin, precision, placement)
+        return load_network(name, plugin, precision, placement)
     if is_mixture:
         from lmjax.api.mixtures import MixtureModel
 

@@ -1,5 +1,6 @@
 """Mixtures of any models that share a vocabulary."""
 
+import dataclasses
 import functools
 import math
 import os
@@ -33,7 +34,7 @@ class CacheModel(Model):
         require_count("cache", size, 1, MAX_CACHE)
         self.size, self.tokenizer, self.boundaries = int(size), beside.tokenizer, beside.boundaries
         self.scorer = self._cache = Cache(size, self.boundaries.start, self.tokenizer.vocab_size)
-        self.sentence_scorer = Cache(size, self.boundaries.sentence, self.tokenizer.vocab_size)
+        self.sentence_scorer = Cache(size, self.boundaries.opening, self.tokenizer.vocab_size)
 
     @property
     def stepper(self) -> Stepper:
@@ -66,7 +67,10 @@ class MixtureModel(Model):
         if len(weights) != len(members) or not all(0 <= each < math.inf for each in weights) or not sum(weights):
             raise UserError(f"--weights needs a number of 0 or more for each of the {len(members)} models and caches.")
         self.members, self.weights = list(members), [float(weight / sum(weights)) for weight in weights]
-        self.tokenizer, self.boundaries = members[0].tokenizer, members[0].boundaries
+        self.tokenizer, self.boundaries = (
+            members[0].tokenizer,
+            dataclasses.replace(members[0].boundaries, starts_prompts=True),
+        )
         self._ids = [renumbering(members[0], member) for member in members]
         self.scorer: MixtureScorer = MixtureScorer([member.scorer for member in members], self._ids, self.weights)
         self.sentence_scorer = MixtureScorer([member.sentence_scorer for member in members], self._ids, self.weights)
@@ -104,6 +108,8 @@ class MixtureModel(Model):
                 members.append({"cache": member.size, "weight": weight})
             elif not member.name or _uses(member, str(file.resolve())):
                 raise UserError("A saved mixture only names its members. Save each of them first, under another name.")
+            elif not (is_remote(member.name) or Path(member.location).is_absolute()):
+                members.append({"published": member.name, "weight": weight})
             else:
                 relative = os.path.relpath(member.location, file.resolve().parent)
                 members.append({"model": member.name if is_remote(member.name) else relative, "weight": weight})
@@ -118,8 +124,9 @@ class MixtureModel(Model):
                 if "cache" in entry and members:
                     members.append(CacheModel(entry["cache"], members[0]))
                 else:
-                    name = entry["model"]
-                    members.append(load_member(name if is_remote(name) else str(path.resolve().parent / name)))
+                    name = entry.get("published") or entry["model"]
+                    is_path = "model" in entry and not is_remote(name)
+                    members.append(load_member(str(path.resolve().parent / name) if is_path else name))
             model = cls(members, [entry["weight"] for entry in record["members"]])
         model._call(str(path))
         return model

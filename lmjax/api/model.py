@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import logging
 import math
 import numbers
 import os
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from lmjax.config.schema import Holdout
+from lmjax.config.schema import Holdout, Level, Pooling
 from lmjax.config.settings import as_paths
 from lmjax.data.boundaries import Boundaries
 from lmjax.evaluation.perplexity import Evaluation, evaluate
@@ -21,6 +22,7 @@ from lmjax.evaluation.sentences import Score, score_sentences
 from lmjax.files import is_remote
 from lmjax.interface import Candidate, Generation, Scorer, Stepper, Tokens, UserError
 from lmjax.text.formats import normalize
+from lmjax.text.marks import MASK_TEXT
 from lmjax.text.reading import DEFAULT_READING, Passage, Paths, documents_of, read_documents, read_passages
 from lmjax.text.records import Reading
 from lmjax.text.shards import Prepared
@@ -39,7 +41,7 @@ def require_count(name: str, value: int, low: int, high: float = math.inf) -> No
         raise UserError(f"--{name} must be a whole number {wanted}, not {value!r}.")
 
 
-def _texts(texts: str | Sequence[str]) -> list[str]:
+def as_texts(texts: str | Sequence[str]) -> list[str]:
     return list(map(normalize, [texts] if isinstance(texts, str) else texts))
 
 
@@ -52,6 +54,7 @@ class Model(abc.ABC):
     boundaries: Boundaries
     scorer: Scorer
     sentence_scorer: Scorer  # starts from `boundaries.sentence`
+    continues_prompts = True  # if not, it answers them
     _shards = 1
 
     @property
@@ -70,9 +73,9 @@ class Model(abc.ABC):
         """With several hosts, only the first has standard input."""
         return read()
 
-    def _call(self, name: str) -> None:
+    def _call(self, name: str, is_path: bool = True) -> None:
         self.name = name
-        self.location = name if is_remote(name) or not name else str(Path(name).expanduser().resolve())
+        self.location = name if is_remote(name) or not (name and is_path) else str(Path(name).expanduser().resolve())
 
     def _failures(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -82,6 +85,20 @@ class Model(abc.ABC):
 
     def _evaluate(self, passages: Iterable[Passage], stride: int | None) -> Evaluation:
         return evaluate(self.scorer, self.tokenizer, documents_of(passages), stride)
+
+    def _evaluate_pairs(self, paths: Sequence[str], how: Reading, target_field: str) -> Any:
+        raise UserError("--target-field needs a T5 model.")
+
+    def _score(self, texts: Sequence[str], end: bool, per_token: bool) -> list[Score]:
+        end_id = self.boundaries.sentence if end else None
+        return score_sentences(self.sentence_scorer, self.tokenizer, texts, end_id, per_token)
+
+    def _mask_log_probs(self, text: str) -> NDArray[np.float64]:
+        """A row for each mask."""
+        raise UserError(f"This model cannot fill {MASK_TEXT}: it sees only the past. Give the text before the gap.")
+
+    def _check_prompts(self, prompts: Sequence[str]) -> None:  # noqa: B027 (a window that slides takes any)
+        pass
 
     def _in_parts(self, score: Callable[[Sequence[str]], list[Score]], sentences: Sequence[str]) -> list[Score]:
         return score(sentences)
@@ -106,13 +123,19 @@ class Model(abc.ABC):
         tune: Paths = (),
         encoding: str = "utf-8",
         text_field: str = "text",
+        target_field: str | None = None,
         strict: bool = False,
-    ) -> Evaluation:
+    ) -> Any:
         """Perplexity on the files named or, with `holdout`, on the part of them that training holds out.
 
+        The result is an `Evaluation` or, of BERT and T5, a `Denoised`.
         Of prepared shards, the held-out documents are scored. The adaptive options are those of `adapted`.
         """
         paths, how = as_paths(data), Reading(encoding, text_field, strict)
+        if target_field:
+            if stride or holdout or neural_cache or dynamic or mix or tune:
+                raise UserError("--target-field scores every pair as it is. Leave out the other ways of evaluating.")
+            return self._evaluate_pairs(paths, how, target_field)
         shards = [each for each in map(Prepared.find, paths) if each]
         for prepared in shards:
             if prepared.tokenizer.unknown_id is not None:  # others give back their text, for any model to score
@@ -151,32 +174,53 @@ class Model(abc.ABC):
     def score(self, text: Sequence[str], *, end: bool = True, per_token: bool = False) -> list[Score]: ...
     def score(self, text: str | Sequence[str], *, end: bool = True, per_token: bool = False) -> Score | list[Score]:
         """The log-probability of a sentence, or of each in a list: after the start token, through the end token."""
-        end_id = self.boundaries.sentence if end else None
 
         def score_part(texts: Sequence[str]) -> list[Score]:
-            return score_sentences(self.sentence_scorer, self.tokenizer, _texts(texts), end_id, per_token)
+            return self._score(as_texts(texts), end, per_token)
 
         with self._failures():
             return score_part([text])[0] if isinstance(text, str) else self._in_parts(score_part, list(text))
 
-    def predict(self, text: str, *, top: int = 10) -> list[Candidate]:
-        """The likeliest tokens after `text`."""
+    def score_pairs(self, pairs: Sequence[tuple[str, str]], *, per_token: bool = False) -> list[Any]:
+        """With BERT, the probability that a second text follows its first; with T5, its log-probability."""
+        raise UserError("--pairs needs a BERT or a T5 model.")
+
+    def predict(self, text: str, *, top: int = 10) -> Any:
+        """The likeliest tokens after `text`, as a list of `Candidate`; or such a list for each [MASK] in it."""
         require_count("top", top, 1)
         if not isinstance(text, str):
             raise UserError("predict takes one text at a time.")
-        if "[MASK]" in text:
-            raise UserError("This model cannot fill [MASK]: it sees only the past. Give the text before the gap.")
+
+        def likeliest(log_probs: NDArray[np.float64]) -> list[Candidate]:
+            best = np.argsort(-log_probs, kind="stable")[:top].tolist()
+            return [Candidate(self.tokenizer.token_name(token), math.exp(log_probs[token])) for token in best]
+
         with self._failures():
-            probabilities = np.exp(self.next_log_probs(self.tokenizer.encode(normalize(text))))
-        best = np.argsort(-probabilities, kind="stable")[:top]
-        return [Candidate(self.tokenizer.token_name(token), float(probabilities[token])) for token in best]
+            if MASK_TEXT in text:
+                return list(map(likeliest, self._mask_log_probs(normalize(text))))
+            return likeliest(self.next_log_probs(self.tokenizer.encode(normalize(text))))
+
+    def embed(
+        self,
+        text: str | Sequence[str],
+        *,
+        level: Level = "sentence",
+        pooling: Pooling = "mean",
+        normalize: bool = False,
+    ) -> Any:
+        """A network's last states: a vector for a text, an array for a list. By token, an array for each text."""
+        raise UserError("Only a network has hidden states to embed with.")
+
+    def export(self, out: str | os.PathLike[str]) -> str:
+        """Write a folder that transformers loads, and return its `model_type`."""
+        raise UserError("Only a network can be exported. For an n-gram model, see lmjax ngram convert.")
 
     def generate(
         self,
         prompt: str | Sequence[str] = "",
         *,
         max_new_tokens: int = 200,
-        temperature: float = 1.0,
+        temperature: float | None = None,
         top_k: int = 0,
         top_p: float = 1.0,
         min_p: float = 0.0,
@@ -193,6 +237,8 @@ class Model(abc.ABC):
         """
         from lmjax.decoding.filters import Filters
 
+        if temperature is None:
+            temperature = float(self.continues_prompts)  # an answer is wanted right, not varied
         filters = Filters(temperature, top_k, top_p, min_p, repetition_penalty).checked()
         require_count("max-new-tokens", max_new_tokens, 1, 2**30)
         require_count("beams", beams, 1, MAX_BEAMS)
@@ -200,14 +246,18 @@ class Model(abc.ABC):
             raise UserError(f"--length-penalty must be from -4 to 4, not {length_penalty}.")
         require_count("samples", samples, 1, beams if beams > 1 else math.inf)
         require_count("seed", seed or 0, 0)
-        prompts = _texts(prompt)
+        self._check_prompts(prompts := as_texts(prompt))
         if on_text and (beams > 1 or len(prompts) * samples > 1):
             raise UserError("on_text streams one sample of one prompt, without beams.")
         if beams == 1:
             repeated = [each for each in prompts for _ in range(samples)]
             with self._failures():
-                return list(self._decoder.sample(repeated, filters, max_new_tokens, seed, on_text))
-        if filters not in (Filters(), Filters(temperature=0.0)):
+                made = list(self._decoder.sample(repeated, filters, max_new_tokens, seed, on_text))
+        elif filters not in (Filters(), Filters(temperature=0.0)):
             raise UserError("--beams searches the model's own probabilities. Leave out the temperature and filters.")
-        with self._failures():
-            return list(self._decoder.search(prompts, beams, length_penalty, max_new_tokens, samples))
+        else:
+            with self._failures():
+                made = list(self._decoder.search(prompts, beams, length_penalty, max_new_tokens, samples))
+        if not self.continues_prompts and (cut := sum(each.tokens == max_new_tokens for each in made)):
+            logging.getLogger(__name__).warning("%d answer(s) reached --max-new-tokens, and may be cut short.", cut)
+        return made

@@ -65,7 +65,7 @@ class NgramModel(Model):
         self._stored, self.tokenizer = stored, stored.tokenizer
         self._call(name)
         self.scorer = self.sentence_scorer = self.trie = stored.trie
-        self.boundaries = Boundaries(*[self.trie.boundary] * 3)
+        self.boundaries = Boundaries(self.trie.boundary, self.trie.boundary, self.trie.boundary)
 
     def __repr__(self) -> str:
         return f"<lmjax.NgramModel {self.name}, order {self.order}, {sum(self.trie.sizes):,} n-grams>"

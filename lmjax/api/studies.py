@@ -10,9 +10,10 @@ from typing import Any
 from lmjax.api.loading import load
 from lmjax.config.plugins import Plugins, import_parts
 from lmjax.config.schema import ParallelConfig
-from lmjax.config.settings import as_paths, group, layered, read_toml
+from lmjax.config.settings import as_paths, group, layered, read_toml, to_config
 from lmjax.files import as_path
 from lmjax.interface import UserError
+from lmjax.runs.folder import masking
 from lmjax.study.comparison import choose_unit, compare
 from lmjax.study.curves import mean_curves
 from lmjax.study.outcomes import Outcome, Score, Variant, failure_text, read_variants
@@ -32,8 +33,16 @@ def _rescored(variant: Variant, data: Paths, plugins: Plugins, reading: dict[str
             return outcome
         if warning := outcome.run.changed_code(plugins):
             raise UserError(f"{warning} Restore it, or train again.")
-        found = load(outcome.run.path, plugin=plugins).eval(data, **reading)
-        return dataclasses.replace(outcome, score=Score(found.nll, found.tokens, found.bytes, found.oov, ""))
+        model: Any = load(outcome.run.path, plugin=plugins)
+        found = vars(model.eval(data, target_field=model.config.target_field, **reading))
+        score = Score(
+            found["nll"],
+            found["tokens"],
+            found.get("bytes", 0),
+            found.get("oov", 0),
+            masking(model.config, model.tokenizer),
+        )
+        return dataclasses.replace(outcome, score=score)
 
     return dataclasses.replace(variant, outcomes=list(map(rescore, variant.outcomes)))
 
@@ -43,6 +52,8 @@ def _samples(variants: Sequence[Variant], prompt: str, plugins: Plugins) -> tupl
     samples, remarks = {}, []
     for variant in variants[:MOST_SAMPLES]:
         for run in [each.run for each in variant.outcomes if each.run and each.score][:1]:
+            if not to_config(run.settings).model.is_causal:
+                continue
             try:
                 if warning := run.changed_code(plugins):
                     raise UserError(warning)

@@ -19,7 +19,9 @@ def option(help: str, metavar: str | None = None) -> Any:
     return tyro.conf.arg(help=help, metavar=metavar, help_behavior_hint=hint)
 
 
-MODEL_HELP = "A run folder, RUN@latest or RUN@STEP; an n-gram or ARPA file; or a mixture."
+MODEL_HELP = (
+    "A run folder, RUN@latest or RUN@STEP; a Hugging Face name or folder; an n-gram or ARPA file; or a mixture."
+)
 ModelName = Annotated[str, tyro.conf.Positional, option(MODEL_HELP, "MODEL")]
 Plugins = Annotated[
     tuple[str, ...], option("Modules or .py files that hold the run's own parts. Default: none.", "MODULE ...")
@@ -110,6 +112,7 @@ def _plain(value: Any) -> Any:
 
 
 def print_fields(fields: dict[str, Any]) -> None:
+    fields = {name: value for name, value in fields.items() if value is not None}
     width = max(map(len, fields)) + 2
     for name, value in fields.items():
         print(f"{name.replace('_', ' '):<{width}}{f'{value:.7g}' if isinstance(value, float) else value}")

@@ -5,7 +5,7 @@ from typing import Annotated
 import lmjax
 from lmjax.cli.common import Json, ModelName, Plugins, argument_text, option, parse, print_json
 from lmjax.cli.flags import EVERY_DEVICE, Parallel
-from lmjax.config.schema import Precision
+from lmjax.config.schema import Serving
 from lmjax.text.showing import visible
 
 SEPARATOR = "-" * 40
@@ -15,7 +15,7 @@ def command(
     model: ModelName,
     prompt: Annotated[tuple[str, ...], option("Text to continue; several are decoded together.", "TEXT ...")] = ("",),
     max_new_tokens: int = 200,
-    temperature: Annotated[float, option("Lower is safer; 0 is greedy.")] = 1.0,
+    temperature: Annotated[float | None, option("Lower is safer; 0 is greedy. Default: 1, or 0 for T5.")] = None,
     top_k: Annotated[int, option("Keep the K likeliest tokens; 0 is off.")] = 0,
     top_p: Annotated[float, option("Keep the fewest tokens that hold this much probability.")] = 1.0,
     min_p: Annotated[float, option("Keep tokens at least this share as likely as the best.")] = 0.0,
@@ -24,20 +24,21 @@ def command(
     length_penalty: Annotated[float, option("Beams rank by log-probability / length ** this.")] = 1.0,
     samples: Annotated[int, option("Results for each prompt: draws, or the n best beams.")] = 1,
     seed: Annotated[int | None, option("Default: a new one each time.")] = None,
-    precision: Precision = "float32",
+    precision: Serving = "float32",
     plugin: Plugins = (),
     parallel: Parallel = EVERY_DEVICE,
     json: Json = False,
 ) -> None:
-    """Continue a prompt. A single sample appears as it is made."""
+    """Continue a prompt or, with T5, answer it. A single sample appears as it is made."""
     prompts = [argument_text(each) for each in prompt] or [""]
-    unshown = [prompts[0]]
+    loaded = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel))
+    unshown = [prompts[0] * loaded.continues_prompts]
 
     def show(piece: str) -> None:
         print(visible((unshown.pop() if unshown else "") + piece), end="", flush=True)
 
     streaming = not json and beams == 1 and len(prompts) * samples == 1
-    results = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel)).generate(
+    results = loaded.generate(
         prompts,
         max_new_tokens=max_new_tokens,
         temperature=temperature,
@@ -55,7 +56,13 @@ def command(
         for result in results:
             print_json(result)
     else:
-        print("" if streaming else f"\n{SEPARATOR}\n".join(visible(each.prompt + each.text) for each in results))
+        print(
+            ""
+            if streaming
+            else f"\n{SEPARATOR}\n".join(
+                visible(each.prompt * loaded.continues_prompts + each.text) for each in results
+            )
+        )
 
 
 def run(arguments: list[str]) -> None:

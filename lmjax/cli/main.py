@@ -13,11 +13,13 @@ from lmjax import __version__
 from lmjax.interface import UserError, suggestion
 
 COMMANDS = {
-    "train": "Train a GPT on your text, or resume a run",
+    "train": "Train a GPT, BERT or T5 on your text, or resume a run",
     "eval": "Perplexity of a model on a text",
     "score": "Log-probability of each line",
-    "predict": "The likeliest next tokens",
-    "generate": "Continue a prompt, by sampling or beam search",
+    "predict": "The likeliest next tokens, or fillers of each [MASK]",
+    "generate": "Continue or translate a prompt, by sampling or beam search",
+    "embed": "Vectors for tokens, sentences or documents",
+    "export": "Write a model as a folder that transformers loads",
     "sweep": "Train variants of a recipe with several seeds, and compare them",
     "report": "Compare runs in tables with intervals, curves and samples",
     "ngram": "Train, count, compare and convert n-gram models",

@@ -1,6 +1,7 @@
 """lmjax score"""
 
 import sys
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import tyro
@@ -8,17 +9,34 @@ import tyro
 import lmjax
 from lmjax.cli.common import Encoding, Json, ModelName, Plugins, Strict, TextField, json_line, option, parse
 from lmjax.cli.flags import EVERY_DEVICE, Parallel
-from lmjax.config.schema import Precision
+from lmjax.config.schema import Serving
+from lmjax.interface import UserError
 from lmjax.text.showing import visible
 
 LINES_AT_ONCE = 50_000
 
 
 def _text_lines(score: Any) -> str:
+    if hasattr(score, "probability"):
+        return f"{score.probability:.4f}\t{score.first}\t{score.second}\n"
     line = f"{score.logprob:.4f}\t{score.tokens}\t{score.text}\n"
     if score.per_token:
         line += "".join(f"  {part.surprisal:8.3f} bits  {part.token!r}\n" for part in score.per_token)
     return line
+
+
+def _read_pairs(file: str, how: Any, target_field: str | None) -> list[tuple[str, str]]:
+    from lmjax.text.pairs import read_pairs
+    from lmjax.text.reading import read_lines
+
+    if target_field:
+        return read_pairs(file, how, target_field)
+    if file.lower().endswith(".tsv"):
+        return read_pairs(file, how._replace(text_field="1"), "2")
+    lines = read_lines(file, how)
+    if wrong := next((line for line in lines if line.count("\t") != 1), None):
+        raise UserError(f"--pairs needs one tab in each line, between its two texts. This line differs: {wrong!r:.80}")
+    return [line.partition("\t")[::2] for line in lines]
 
 
 def command(
@@ -26,22 +44,34 @@ def command(
     file: Annotated[str, tyro.conf.Positional, option("One sentence a line; - is standard input.", "FILE")] = "-",
     end: Annotated[bool, option("Score the end token too.")] = True,
     per_token: Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Show each token's surprisal in bits.")] = False,
-    precision: Precision = "float32",
+    pairs: Annotated[
+        bool, tyro.conf.FlagCreatePairsOff, option("Two texts a line, split by a tab, for BERT and T5.")
+    ] = False,
+    precision: Serving = "float32",
     encoding: Encoding = "utf-8",
     text_field: TextField = "text",
+    target_field: Annotated[str | None, option("Pairs, from --text-field and this field. Default: none.")] = None,
     strict: Strict = False,
     plugin: Plugins = (),
     parallel: Parallel = EVERY_DEVICE,
     json: Json = False,
 ) -> None:
-    """Print each line's log-probability in nats, its number of tokens, and the line."""
+    """Print each line's log-probability in nats, its number of tokens, and the line. BERT's is a pseudo-likelihood."""
     from lmjax.text.reading import read_lines
     from lmjax.text.records import Reading
 
     loaded = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel))
-    lines = loaded.from_lead(lambda: read_lines(file, Reading(encoding, text_field, strict)))
-    for first in range(0, len(lines), LINES_AT_ONCE):
-        scores = loaded.score(lines[first : first + LINES_AT_ONCE], end=end, per_token=per_token)
+    how = Reading(encoding, text_field, strict)
+    if pairs or target_field:
+        sides = loaded.from_lead(lambda: [text for pair in _read_pairs(file, how, target_field) for text in pair])
+        blocks: Iterable[Any] = [
+            loaded.score_pairs(list(zip(sides[::2], sides[1::2], strict=True)), per_token=per_token)
+        ]
+    else:
+        lines = loaded.from_lead(lambda: read_lines(file, how))
+        starts = range(0, len(lines), LINES_AT_ONCE)
+        blocks = (loaded.score(lines[first : first + LINES_AT_ONCE], end=end, per_token=per_token) for first in starts)
+    for scores in blocks:
         sys.stdout.write("".join(map(json_line, scores)) if json else visible("".join(map(_text_lines, scores))))
 
 

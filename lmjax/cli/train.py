@@ -14,7 +14,9 @@ OPTIONS = [
 
 
 def run(arguments: list[str]) -> None:
-    options = parse_settings("train", "Train a GPT on your text. The same command again resumes.", OPTIONS, arguments)
+    options = parse_settings(
+        "train", "Train a network on your text. The same command again resumes.", OPTIONS, arguments
+    )
     as_json = options.pop("json")
     model = lmjax.train(**options)
     from lmjax.evaluation.perplexity import perplexity
@@ -26,6 +28,6 @@ def run(arguments: list[str]) -> None:
         "steps": model.config.steps,
         "best_step": model.checkpoint.step,
         "valid_loss": loss,
-        "valid_perplexity": None if loss is None else perplexity(loss),
+        "valid_perplexity": None if loss is None or not model.config.model.is_causal else perplexity(loss),
     }
     (print_json if as_json else print_fields)(result)

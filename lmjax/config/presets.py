@@ -2,7 +2,7 @@
 
 from typing import Any
 
-GPT2_BLOCK = {
+GPT2_BLOCK: dict[str, Any] = {
     "positions": "learned",
     "mlp": "gelu-tanh",
     "norm": "layer",
@@ -13,6 +13,33 @@ GPT2_BLOCK = {
     "ngram_order": 1,
     "weight_init": "gpt2",
 }
+LLAMA_BLOCK = GPT2_BLOCK | {"positions": "rotary", "mlp": "swiglu", "norm": "rms", "bias": False}
+BERT_BLOCK = GPT2_BLOCK | {
+    "family": "bert",
+    "mlp": "gelu",
+    "norm_position": "post",
+    "norm_epsilon": 1e-12,
+    "head_bias": True,
+}
+T5_BLOCK = LLAMA_BLOCK | {
+    "family": "t5",
+    "positions": "relative",
+    "mlp": "relu",
+    "norm_epsilon": 1e-6,
+    "weight_init": "fan-in",
+}
+
+
+def _tiny(block: dict[str, Any], layers: int, context: int, **others: Any) -> dict[str, Any]:
+    """For a CPU, with the default recipe."""
+    sizes = {"layers": layers, "width": 128, "heads": 2, "context": context}
+    return {"tokenizer": "bpe", "vocab_size": 4096, "model": block | sizes, **others}
+
+
+def _encoding(block: dict[str, Any], vocab_size: int, layers: int, width: int, learning_rate: float) -> dict[str, Any]:
+    sizes = {"layers": layers, "width": width, "heads": width // 64, "context": 512}
+    optimizer = {"name": "adamw", "learning_rate": learning_rate, "weight_decay": 0.01}
+    return {"tokenizer": "bpe", "vocab_size": vocab_size, "model": block | sizes, "optimizer": optimizer}
 
 
 def _gpt2(layers: int, width: int, learning_rate: float) -> dict[str, Any]:
@@ -62,6 +89,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model": {"layers": 4, "width": 160, "heads": 5, "context": 128, "token_shift": 2, "dropout": 0.05},
         "optimizer": {"name": "muon", "learning_rate": 0.015, "adam_rate_factor": 0.7, "weight_decay": 0.2},
     },
+    "llama-tiny": _tiny(LLAMA_BLOCK, 4, 128),
+    "bert-tiny": _tiny(BERT_BLOCK, 2, 64, optimizer={"name": "muon", "learning_rate": 0.01, "adam_rate_factor": 0.3}),
+    "bert-base": _encoding(BERT_BLOCK, 30_000, 12, 768, 2e-4),
+    "bert-large": _encoding(BERT_BLOCK, 30_000, 24, 1024, 1e-4),
+    "t5-tiny": _tiny(T5_BLOCK, 2, 64),
+    "t5-small": _encoding(T5_BLOCK, 32_000, 6, 512, 1e-3),
+    "t5-base": _encoding(T5_BLOCK, 32_000, 12, 768, 5e-4),
     "gpt2": _gpt2(12, 768, 6e-4),
     "gpt2-medium": _gpt2(24, 1024, 3e-4),
     "gpt2-large": _gpt2(36, 1280, 2.5e-4),

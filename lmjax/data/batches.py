@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmjax.data.boundaries import Boundaries
-from lmjax.data.order import Numbers, Order
+from lmjax.data.order import Numbers, Order, rows_per_epoch
 from lmjax.interface import Tokens
 
 
@@ -22,6 +22,7 @@ class Batch(NamedTuple):
     weights: Any  # [rows, time], how much each target counts in the loss
     segments: Any  # [rows, time], one number a document; None when no row can hold two
     rows: Any  # [rows], each row's index in the whole batch, however that is split up
+    extra: Any = None  # arrays of an objective's own, each leading with the row
 
 
 class Rows(NamedTuple):
@@ -44,6 +45,9 @@ class Stream(abc.ABC):
     @abc.abstractmethod
     def rows(self, seed: int, numbers: Numbers, context: int) -> Rows:
         """`numbers` rise, and go on from one epoch into the next."""
+
+    def rows_per_epoch(self, context: int) -> int:
+        return rows_per_epoch(len(self), context)
 
     def batch(self, seed: int, step: int, size: int, context: int, rows: Tokens | None = None) -> Batch:
         """A batch of `size` rows, or only `rows` of it, which are in rising order."""

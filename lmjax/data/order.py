@@ -37,6 +37,12 @@ def permuted(places: Numbers, sizes: ArrayLike, keys: Keys) -> Numbers:
     return images
 
 
+def shuffled_items(count: int, seed: int, numbers: Numbers) -> Numbers:
+    """Each epoch has every one of `count` items once."""
+    epochs, places = np.divmod(numbers, count)
+    return permuted(places, count, _mixed(_mixed(np.zeros(1, np.uint64), seed), epochs))
+
+
 def rows_per_epoch(tokens: int, context: int) -> int:
     return -(-tokens // context) + 1
 

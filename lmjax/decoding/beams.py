@@ -67,8 +67,8 @@ def _search(
         going = grown.only(~ends)
         kept = jax.lax.top_k(going.log_probs, width)[1]
         rows = (jnp.take_along_axis(parents, kept, 1) + width * jnp.arange(batch)[:, None]).ravel()
-        state = jax.tree.map(lambda x: x[rows], search.state)
-        logits, state = stepper.step(state, jnp.take_along_axis(tokens, kept, 1).ravel())
+        branch = getattr(stepper, "branch", lambda state, rows: jax.tree.map(lambda x: x[rows], state))
+        logits, state = stepper.step(branch(search.state, rows), jnp.take_along_axis(tokens, kept, 1).ravel())
         return Search(search.length + 1, state, logits, going.take(kept), finished)
 
     state, logits = jax.tree.map(lambda x: jnp.repeat(x, width, axis=0), (state, logits))

@@ -51,10 +51,13 @@ def _keep_best(gaps: Logits, weights: Logits, wanted: Array) -> Logits:
     return jnp.where(bits <= jax.lax.fori_loop(0, 31, settle_bit, jnp.zeros_like(bits[:, :1])), gaps, -jnp.inf)
 
 
+def penalized(logits: Logits, seen: Bool[Array, "batch vocab"], penalty: Array) -> Logits:
+    return logits * jnp.where(seen, jnp.where(logits > 0, 1 / penalty, penalty), 1)
+
+
 def filter_logits(logits: Logits, seen: Bool[Array, "batch vocab"], filters: Filters) -> Logits:
     """Repetition penalty, temperature, top-k, top-p and min-p, in that order. Dropped tokens get minus infinity."""
-    penalty = filters.repetition_penalty
-    logits = jnp.where(seen, jnp.where(logits > 0, logits / penalty, logits * penalty), logits)
+    logits = penalized(logits, seen, filters.repetition_penalty)
     gaps = (logits - logits.max(-1, keepdims=True)) / jnp.where(filters.temperature > 0, filters.temperature, 1)
     gaps = jax.lax.cond(filters.top_k > 0, lambda: _keep_best(gaps, jnp.ones_like(gaps), filters.top_k), lambda: gaps)
     gaps = jax.lax.cond(

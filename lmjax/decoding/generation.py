@@ -25,6 +25,7 @@ class Decoder:
     tokenizer: Tokenizer
     boundaries: Boundaries
     shards: int = 1  # the rows of a batch are divided among this many
+    encode_each: Callable[[Sequence[str]], Sequence[Tokens]] | None = None  # in place of the tokenizer's
 
     def sample(
         self,
@@ -38,9 +39,10 @@ class Decoder:
         seeds = np.random.SeedSequence(hosts.gathered(np.random.SeedSequence(seed).entropy)[0])
         for group, encoded in self._batches(prompts, MAX_ROWS):
             randoms = [np.random.default_rng(each) for each in seeds.spawn(len(encoded))]
-            texts = [_Continuation(self.tokenizer, *pair) for pair in zip(group, encoded, strict=False)]
+            texts = [self._continuation(*pair) for pair in zip(group, encoded, strict=False)]
             burst = STREAM_BURST if on_text else MAX_BURST
-            for made in sample(self.stepper, encoded, randoms, filters, new_tokens, self._stop, burst):
+            said = slice(0) if self.boundaries.is_source else slice(self.boundaries.starts_prompts, None)
+            for made in sample(self.stepper, encoded, randoms, filters, new_tokens, self._stop, burst, said):
                 pieces = [text.add(*row) for text, row in zip(texts, made, strict=False)]
                 if on_text:
                     on_text(pieces[0])
@@ -55,7 +57,7 @@ class Decoder:
             found = beam_search(self.stepper, encoded, beams, length_penalty, new_tokens, self._stop)
             for prompt, ids, ranked in zip(group, encoded, found, strict=False):
                 for tokens, log_prob in ranked[:n_best]:
-                    text = _Continuation(self.tokenizer, prompt, ids)
+                    text = self._continuation(prompt, ids)
                     text.add(tokens, log_prob)
                     yield text.finish()
 
@@ -72,15 +74,18 @@ class Decoder:
         return NO_STOP if self.boundaries.stop is None else self.boundaries.stop
 
     def _encode(self, prompts: Sequence[str]) -> list[Tokens]:
-        return [np.append(np.int32(self.boundaries.start), ids) for ids in self.tokenizer.encode_each(prompts)]
+        return list(map(self.boundaries.prompt, (self.encode_each or self.tokenizer.encode_each)(prompts)))
+
+    def _continuation(self, prompt: str, ids: Tokens) -> "_Continuation":
+        is_fresh = prompt[-1:].isspace() or self.boundaries.is_source
+        return _Continuation(self.tokenizer, prompt, None if is_fresh else int(ids[-1]))
 
 
 class _Continuation:
     """Text that grows by a few tokens at a time. A character split over several tokens waits until it is whole."""
 
-    def __init__(self, tokenizer: Tokenizer, prompt: str, prompt_ids: Tokens) -> None:
-        self._tokenizer, self._prompt = tokenizer, prompt
-        self._last = None if prompt[-1:].isspace() else int(prompt_ids[-1])
+    def __init__(self, tokenizer: Tokenizer, prompt: str, last: int | None) -> None:
+        self._tokenizer, self._prompt, self._last = tokenizer, prompt, last
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._pieces: list[str] = []
         self._log_prob, self._count = 0.0, 0

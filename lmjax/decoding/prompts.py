@@ -12,6 +12,7 @@ from lmjax.parallel.devices import compiled
 NO_STOP = -1
 
 _prefill = compiled(lambda stepper, *arguments: stepper.prefill(*arguments), static_argnums=3)
+next_token = compiled(lambda stepper, state, tokens: stepper.step(state, tokens))
 
 
 def last_window(prompt: Tokens, window: int) -> Tokens:
@@ -21,11 +22,12 @@ def last_window(prompt: Tokens, window: int) -> Tokens:
 
 
 def read_prompts(stepper: Stepper, prompts: Sequence[Tokens], new_tokens: int) -> tuple[Float[Array, "b vocab"], Any]:
-    """The first logits and the state. Each prompt begins with its start token."""
+    """The first logits and the state."""
     windows = [last_window(prompt, stepper.window) for prompt in prompts]
     lengths = np.array([len(window) for window in windows], np.int32)
     longest = int(lengths.max())
-    tokens = np.zeros((len(prompts), min(bucket(longest, smallest=128), stepper.window)), np.int32)
+    grain = getattr(stepper, "grain", 128)
+    tokens = np.zeros((len(prompts), min(bucket(longest, smallest=grain), stepper.window)), np.int32)
     for row, window in zip(tokens, windows, strict=True):
         row[: len(window)] = window
-    return _prefill(stepper, tokens, lengths, min(bucket(longest + new_tokens, smallest=256), stepper.window))
+    return _prefill(stepper, tokens, lengths, min(bucket(longest + new_tokens, smallest=2 * grain), stepper.window))

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from lmjax.decoding.filters import Filters, Logits, filter_logits
+from lmjax.decoding.filters import Filters, Logits, filter_logits, penalized
 from lmjax.decoding.prompts import read_prompts
 from lmjax.interface import Stepper, Tokens
 from lmjax.parallel import hosts
 from lmjax.parallel.devices import compiled
 
 MAX_BURST = 256  # tokens from one compiled call; between calls the host can print, or be interrupted
+BLOCK = 128
 NOTHING = -1  # fills a finished row
 
 
@@ -30,11 +31,38 @@ class Burst(NamedTuple):
     log_probs: Float[Array, "batch time"]  # under the model itself, before any filter
 
 
-def _draw(logits: Logits, chance: Float[Array, " batch"]) -> Int[Array, " batch"]:
-    """Invert the cumulative distribution: one random number a row, not one a token."""
-    weights = jnp.exp(logits)
+def _in_blocks(x: Logits, fill: float) -> Float[Array, "batch blocks block"]:
+    """A running sum or an argmax over a whole vocabulary is slow on a CPU, so a block is chosen first."""
+    return jnp.pad(x, [(0, 0), (0, -x.shape[1] % BLOCK)], constant_values=fill).reshape(len(x), -1, BLOCK)
+
+
+def _invert(weights: Array, chance: Float[Array, " batch"]) -> tuple[Int[Array, " batch"], Array]:
+    """Where the cumulative distribution reaches `chance`, and how far into that place's weight."""
     reached = jnp.where(weights > 0, jnp.cumsum(weights, -1), 0)
-    return jnp.argmax((reached >= chance[:, None] * reached.max(-1, keepdims=True)) & (weights > 0), -1)
+    wanted, rows = chance * reached.max(-1), jnp.arange(len(weights))
+    place = jnp.argmax((reached >= wanted[:, None]) & (weights > 0), -1)
+    return place, (1 - (reached[rows, place] - wanted) / weights[rows, place]).clip(0, 1)
+
+
+def _draw(logits: Logits, chance: Float[Array, " batch"]) -> Int[Array, " batch"]:
+    """One random number a row, not one a token."""
+    blocks = _in_blocks(logits, -jnp.inf)
+    block, chance = _invert(jnp.exp(blocks).sum(-1), chance)
+    return block * BLOCK + _invert(jnp.exp(blocks[jnp.arange(len(logits)), block]), chance)[0]
+
+
+def _likeliest(logits: Logits) -> Int[Array, " batch"]:
+    blocks = _in_blocks(logits, -jnp.inf)
+    block = blocks.max(-1).argmax(-1)
+    return block * BLOCK + blocks[jnp.arange(len(logits)), block].argmax(-1)
+
+
+def _choose(logits: Logits, seen: Array, filters: Filters, chance: Array) -> Int[Array, " batch"]:
+    return jax.lax.cond(
+        filters.temperature > 0,
+        lambda: _draw(filter_logits(logits, seen, filters), chance),
+        lambda: _likeliest(penalized(logits, seen, filters.repetition_penalty)),
+    )
 
 
 def _burst(
@@ -42,16 +70,18 @@ def _burst(
 ) -> tuple[Rows, Burst]:
     def one_token(carried: tuple[Array, Rows, Burst]) -> tuple[Array, Rows, Burst]:
         index, rows, made = carried
-        kept = filter_logits(rows.logits, rows.seen, filters)
-        token = jnp.where(filters.temperature > 0, _draw(kept, chances[index]), kept.argmax(-1))
-        is_token = token[:, None] == jnp.arange(kept.shape[-1])
-        log_prob = jnp.sum(jax.nn.log_softmax(rows.logits), -1, where=is_token & ~rows.finished[:, None])
+        token, each = _choose(rows.logits, rows.seen, filters, chances[index]), jnp.arange(len(rows.logits))
+        log_prob = jnp.where(rows.finished, 0, rows.logits[each, token] - jax.nn.logsumexp(rows.logits, -1))
         made = Burst(
             made.tokens.at[:, index].set(jnp.where(rows.finished, NOTHING, token)),
             made.log_probs.at[:, index].set(log_prob),
         )
         logits, state = stepper.step(rows.state, token)
-        return index + 1, Rows(state, logits, rows.seen | is_token, rows.finished | (token == stop)), made
+        return (
+            index + 1,
+            Rows(state, logits, rows.seen.at[each, token].set(True), rows.finished | (token == stop)),
+            made,
+        )
 
     shape = chances.T.shape
     start = jnp.int32(0), rows, Burst(jnp.full(shape, NOTHING), jnp.zeros(shape))
@@ -73,12 +103,16 @@ def sample(
     new_tokens: int,
     stop: int,
     burst: int = MAX_BURST,
+    said: slice = slice(1, None),
 ) -> Iterator[list[tuple[Tokens, float]]]:
-    """Yield each row's next few tokens and their log-probability. A row draws from its own generator alone."""
+    """Yield each row's next few tokens and their log-probability. A row draws from its own generator alone.
+
+    `said` is the part of a prompt that counts for the repetition penalty.
+    """
     logits, state = read_prompts(stepper, prompts, new_tokens)
     seen = np.zeros(logits.shape, bool)
     for row, prompt in zip(seen, prompts, strict=True):
-        row[prompt[1:]] = True
+        row[prompt[said]] = True
     rows = _first_rows(state, logits, seen)
     for done in range(0, new_tokens, burst):
         count = min(burst, new_tokens - done)

@@ -39,8 +39,12 @@ def score_sentences(
         lines = [unmarked(text) if "</s>" in text else text for text in lines]
     encoded = Ragged.of(tokenizer.encode_each(lines))
     encoded = encoded if end_id is None else encoded.with_token(end_id, at_end=True)
-    scores = Ragged.of(scorer.log_probs(encoded))
+    return as_scores(tokenizer, sentences, encoded, Ragged.of(scorer.log_probs(encoded)), per_token)
 
+
+def as_scores(
+    tokenizer: Tokenizer, sentences: Sequence[str], encoded: Ragged, scores: Ragged, per_token: bool
+) -> list[Score]:
     def parts(ids: Tokens, nats: NDArray[np.float64]) -> list[TokenScore]:
         return list(map(TokenScore, map(tokenizer.token_name, ids), nats.tolist(), (nats / -np.log(2)).tolist()))
 

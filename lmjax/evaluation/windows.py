@@ -1,14 +1,15 @@
 """A scorer for any model that reads a fixed window: every token is scored exactly once."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from lmjax.interface import Tokens, UserError, bucket, default_stride
+from lmjax.evaluation.packing import Packer
+from lmjax.interface import Tokens, UserError, default_stride
+from lmjax.ragged import Ragged
 
 
 class Window(NamedTuple):
@@ -34,33 +35,29 @@ def _windows(document: int, length: int, window: int, stride: int) -> Iterator[W
 
 @dataclass(frozen=True)
 class WindowedScorer:
-    score_rows: Callable[[Tokens, Tokens], ArrayLike]  # right-padded inputs and targets to log-probabilities
-    window: int
+    packer: Packer  # its items' columns are the inputs and the targets, and its results their log-probabilities
     start_id: int
-    batch_tokens: int  # on each shard
-    shards: int = 1  # the rows of a batch are divided among this many
     by_line: bool = False
 
-    def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> list[NDArray[np.float64]]:
-        stride = resolve_stride(stride, self.window)
-        by_width: dict[int, list[Window]] = defaultdict(list)
-        for index, document in enumerate(documents):
-            # By document, so that a long text's short last window needs no program of its own.
-            by_width[min(bucket(len(document)), self.window)] += _windows(index, len(document), self.window, stride)
+    @property
+    def window(self) -> int:
+        return self.packer.window
 
-        started = [np.append(np.int32(self.start_id), document) for document in documents]
+    def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> list[NDArray[np.float64]]:
+        stride, started = resolve_stride(stride, self.window), Ragged.of(documents).with_token(self.start_id)
+        pairs = np.stack([started.flat, np.roll(started.flat, -1)], 1)
         results = [np.zeros(len(document)) for document in documents]
-        for width, windows in by_width.items():
-            needed = bucket(-(-len(windows) // self.shards), smallest=4)
-            rows = self.shards * max(1, min(self.batch_tokens // width, needed))
-            for first in range(0, len(windows), rows):
-                group = windows[first : first + rows]
-                tokens = np.zeros((rows, width + 1), np.int32)
-                for row, (index, start, _, end) in zip(tokens, group, strict=False):
-                    row[: end + 1 - start] = started[index][start : end + 1]
-                scores = np.asarray(self.score_rows(tokens[:, :-1], tokens[:, 1:]))
-                for row, (index, start, scored_from, end) in zip(scores, group, strict=False):
-                    if row.ndim > results[index].ndim:
-                        results[index] = np.zeros((len(documents[index]), *row.shape[1:]), row.dtype)
-                    results[index][scored_from:end] = row[scored_from - start : end - start]
+        for is_long in (False, True):
+            chosen = np.flatnonzero((started.lengths - 1 > self.window) == is_long).tolist()
+            windows = [each for index in chosen for each in _windows(index, len(results[index]), self.window, stride)]
+            items = [pairs[started.starts[index] :][start:end] for index, start, _, end in windows]
+            # A long text's windows are full, so they go without segments, which accelerators' kernels take badly.
+            alone = [[number] for number in range(len(items))]
+            for number, scores in (
+                self.packer.in_rows(items, alone, self.window, False) if is_long else self.packer.packed(items)
+            ):
+                index, start, scored_from, end = windows[number]
+                if scores.ndim > results[index].ndim:
+                    results[index] = np.zeros((len(results[index]), *scores.shape[1:]), scores.dtype)
+                results[index][scored_from:end] = scores[scored_from - start :]
         return results

@@ -22,8 +22,17 @@ def contract(equation: str, left: Array, right: Array) -> Array:
     return jnp.einsum(equation, left, right, precision=exact, preferred_element_type=jnp.float32)
 
 
-def product(equation: str, left: Array, right: Array, precision: Precision) -> Array:
+class Compact:
+    """A weight matrix in a form of its own: see serving.py."""
+
+    def times(self, x: Array, precision: Precision) -> Array:
+        raise NotImplementedError
+
+
+def product(equation: str, left: Array, right: Array | Compact, precision: Precision) -> Array:
     """A float32 einsum of two arrays, rounded to `precision` on the way in, in the backward pass too."""
+    if isinstance(right, Compact):
+        return right.times(left, precision)
     left, right = left.astype(jnp.float32), right.astype(jnp.float32)
     return contract(equation, left, right) if precision == "float32" else _rounded_product(equation, left, right)
 

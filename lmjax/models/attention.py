@@ -24,17 +24,22 @@ MAX_BLOCKS = 8  # each block is more code to compile
 
 @struct.dataclass
 class Mask:
-    """Which keys each query may read: earlier ones, in its own document, within the window."""
+    """Which keys each query may read: those in its own document and within the window; in a decoder, no later ones."""
 
     queries: Int[Array, "batch time"]  # each query's place among the keys; batch may be 1
     segments: Int[Array, "batch time"] | None
     bias: Float[Array, "batch heads time keys"] | None
     keys: int = struct.field(pytree_node=False)
     window: int | None = struct.field(pytree_node=False)
+    is_causal: bool = struct.field(pytree_node=False, default=True)
+    is_real: Int[Array, "batch keys"] | None = None  # 0 for the padding of a source
 
     def allowed(self) -> Bool[Array, "batch 1 time keys"]:
         distance = self.queries[:, None, :, None] - jnp.arange(self.keys)
-        allowed = (distance >= 0) & (distance < (self.window or self.keys))
+        reach = self.window or 2**30
+        allowed = (distance > (-1 if self.is_causal else -reach)) & (distance < reach)
+        if self.is_real is not None:
+            allowed &= self.is_real[:, None, None, :] > 0
         if self.segments is not None:
             allowed &= self.segments[:, None, :, None] == self.segments[:, None, None, :]
         return allowed
@@ -61,7 +66,7 @@ def blocked(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: M
     time = query.shape[2]
     query, key, value = (share_heads(x, query.shape[1]).astype(jnp.float32) for x in (query, key, value))
     query, additive = query * config.head_width**-0.5, mask.additive()
-    if time < mask.keys:
+    if time < mask.keys or not mask.is_causal:
         return _attend(config.precision, query, key, value, additive)
     size = QUERY_BLOCK * -(-time // (QUERY_BLOCK * MAX_BLOCKS))
     blocks = []
@@ -119,10 +124,12 @@ def fused(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mas
     """JAX's own kernel. It takes no segment ids, so packed documents cost a dense mask."""
     query, key, value = (x.swapaxes(1, 2).astype(config.precision) for x in (query, key, value))
     dense = None
-    if mask.segments is not None or mask.bias is not None or mask.window:
+    if mask.segments is not None or mask.bias is not None or mask.window or mask.is_real is not None:
         additive = mask.additive().astype(config.precision)
         dense = jnp.broadcast_to(additive, (query.shape[0], *additive.shape[1:]))
-    mixed = jax.nn.dot_product_attention(query, key, value, dense, is_causal=True, implementation=implementation)  # type: ignore[call-overload]
+    mixed = jax.nn.dot_product_attention(
+        query, key, value, dense, is_causal=mask.is_causal, implementation=implementation
+    )  # type: ignore[call-overload]
     return mixed.swapaxes(1, 2)
 
 
@@ -132,7 +139,7 @@ def _suits_cudnn(config: ModelConfig, mask: Mask) -> bool:
 
 
 def _suits_splash(mask: Mask) -> bool:
-    return mask.queries.shape[1] == mask.keys and mask.keys % 128 == 0 and mask.bias is None
+    return mask.queries.shape[1] == mask.keys and mask.keys % 128 == 0 and mask.bias is None and mask.is_causal
 
 
 def splash(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask) -> Heads:
@@ -148,6 +155,10 @@ def splash(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Ma
 
 
 def auto(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask) -> Heads:
+    if config.has_kernels and query.shape[2] == 1:
+        from lmjax.models.cpu_calls import attend_one
+
+        return attend_one(query * config.head_width**-0.5, key, value, mask.additive())
     if on_cpu():
         return blocked(config, query, key, value, mask)
     # A position bias would lose precision in cuDNN, which takes it in bfloat16.
@@ -160,7 +171,7 @@ def auto(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask
 
 def cudnn(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask) -> Heads:
     """As `auto`, but training fails rather than go without cuDNN. Float32 and cached steps never use it."""
-    if config.precision == "float32" or mask.queries.shape[1] < mask.keys:
+    if config.precision == "float32" or mask.queries.shape[1] != mask.keys:
         return auto(config, query, key, value, mask)
     if not (is_recent_nvidia() and _suits_cudnn(config, mask)):
         raise UserError(

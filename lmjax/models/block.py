@@ -1,6 +1,7 @@
 """The one transformer block."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -18,12 +19,20 @@ from lmjax.parallel.mesh import shard
 Stream = Float[Array, "batch time width"]
 
 
+class Source(NamedTuple):
+    """What a decoder reads of its encoder."""
+
+    states: Stream | None  # None once their keys and values are cached
+    is_real: Int[Array, "batch time"]  # 0 for padding
+
+
 class Layout(NamedTuple):
     """Where the tokens stand: the same for every layer."""
 
     positions: Int[Array, "batch time"]
     angles: Float[Array, "batch time half_head"] | None
     mask: Mask
+    source: Source | None = None
 
 
 def earlier(module: nn.Module, x: Array, positions: Int[Array, "batch time"], count: int) -> list[Array]:
@@ -54,25 +63,41 @@ class TokenShift(nn.Module):
 
 class Attention(nn.Module):
     config: ModelConfig
+    reads_source: bool = False
 
     @nn.compact
     def __call__(self, x: Stream, layout: Layout) -> Stream:
         config = self.config
 
-        def project(name: str, heads: int, matched: bool) -> Heads:
+        def project(name: str, x: Stream, heads: int, matched: bool) -> Heads:
             y = Linear(config, heads * config.head_width, name=name)(x).reshape(*x.shape[:2], heads, -1)
             if matched and config.qk_norm:
                 y = standardize(y.astype(jnp.float32), False)
-            if matched and layout.angles is not None:
+            if matched and layout.angles is not None and not self.reads_source:
                 y = rotate(y, layout.angles)
             return shard(y.astype(activation_type(config.precision)).swapaxes(1, 2), config.mesh, "batch", "heads")
 
+        def keys_and_values(x: Stream) -> tuple[Heads, Heads]:
+            heads = config.kv_heads or config.heads
+            return project("key", x, heads, matched=True), project("value", x, heads, matched=False)
+
         # Three products, not one: joining their gradients costs a CPU more than it saves.
-        query = project("query", config.heads, matched=True)
-        key = self._remember("keys", project("key", config.kv_heads or config.heads, matched=True), layout)
-        value = self._remember("values", project("value", config.kv_heads or config.heads, matched=False), layout)
-        mixed = build(config.attention, ATTENTIONS, config)(query, key, value, layout.mask)
-        return Linear(config, config.width, closes_branch=True, name="out")(mixed.swapaxes(1, 2).reshape(x.shape))
+        query, mask = project("query", x, config.heads, matched=True), layout.mask
+        if self.reads_source and layout.source:
+            states, is_real = layout.source
+            names = "source_keys", "source_values"
+            key, value = (
+                (self.get_variable("cache", name) for name in names) if states is None else keys_and_values(states)
+            )
+            for name, each in zip(names, (key, value), strict=True) if self.is_mutable_collection("cache") else ():
+                self.put_variable("cache", name, each)
+            mask = Mask(mask.queries, None, None, is_real.shape[1], None, False, is_real)
+        else:
+            key, value = (
+                self._remember(*pair, layout) for pair in zip(("keys", "values"), keys_and_values(x), strict=True)
+            )
+        mixed = build(config.attention, ATTENTIONS, config)(query, key, value, mask).swapaxes(1, 2)
+        return Linear(config, config.width, closes_branch=True, name="out")(mixed.reshape(*x.shape[:2], -1))
 
     def _remember(self, name: str, new: Heads, layout: Layout) -> Heads:
         """When decoding, start a cache with a prompt's keys or values, or add one token's to it."""
@@ -100,7 +125,8 @@ class Block(nn.Module):
     def __call__(self, x: Stream, layout: Layout, seeds: UInt32[Array, " batch"] | None) -> tuple[Stream, None]:
         """Returns a pair, as the body of a scan does."""
         config = self.config
-        for name, branch in (("attention", Attention), ("mlp", Mlp)):
+        cross: Any = {"cross": functools.partial(Attention, reads_source=True)} if layout.source else {}
+        for name, branch in {"attention": Attention, **cross, "mlp": Mlp}.items():
             norm = Norm(config, name=f"{name}_norm")
             y = shard(norm(x) if config.norm_position == "pre" else x, config.mesh, "batch")
             if config.token_shift:

@@ -3,14 +3,16 @@
 import dataclasses
 import itertools
 import math
+import re
 from typing import Any
 
 import jax
+from flax.traverse_util import flatten_dict
 from jax.sharding import AbstractMesh, NamedSharding
 
-from lmjax.config.schema import ModelConfig, ParallelConfig
+from lmjax.config.schema import MASKED_SHARE, SPAN_TOKENS, ModelConfig, ParallelConfig
 from lmjax.interface import UserError
-from lmjax.models.networks import count_params, param_shapes, param_specs
+from lmjax.models.networks import param_shapes, param_specs
 from lmjax.parallel.chips import Hardware
 from lmjax.parallel.mesh import MESH_AXES
 
@@ -18,11 +20,25 @@ MAX_TENSOR = 8  # past a host's fast links it no longer pays
 FLOP_CONVENTION = "6 x matrix parameters + 12 x layers x width x context a token; recomputation is not counted"
 
 
-def flops_per_token(model: ModelConfig) -> int:
-    """PaLM's convention for model FLOPs utilisation: see FLOP_CONVENTION."""
-    leaves = jax.tree.leaves_with_path(param_shapes(model))
-    matrices = count_params([x for path, x in leaves if path[-1].key == "kernel"]) + model.vocab_size * model.width
-    return 6 * matrices + 12 * model.layers * model.width * model.context * (model.family != "lstm")
+def flops_per_token(model: ModelConfig, row_tokens: int | None = None) -> int:
+    """PaLM's convention for model FLOPs utilisation: see FLOP_CONVENTION.
+
+    BERT's heads and T5's decoder count for the share of a row that they work on in pre-training.
+    """
+    share = {"bert": MASKED_SHARE, "t5": MASKED_SHARE * (1 + 1 / SPAN_TOKENS)}.get(model.family, 1)
+    matrices = share * model.vocab_size * model.width
+    for path, x in flatten_dict(param_shapes(model), sep="/").items():
+        is_partly_used = path.startswith(("word_head", "decoder")) and not re.search("cross/(key|value)", path)
+        matrices += (
+            x.size * path.endswith("kernel") * (share if is_partly_used else not path.startswith("sentence_head"))
+        )
+    layers = (
+        (model.encoder_layers or model.layers) + model.layers * share * (1 + share)
+        if model.family == "t5"
+        else model.layers
+    )
+    attention = 12 * layers * model.heads * model.head_width * (row_tokens or model.context) * (model.family != "lstm")
+    return round(6 * matrices + attention)
 
 
 def abstract_mesh(parallel: ParallelConfig) -> AbstractMesh:

@@ -36,14 +36,14 @@ class Linear(nn.Module):
             scale = 0.0 if self.closes_branch else inputs**-0.5
         # A branch widens into features that tensor shards divide, and sums over them on the way out.
         axes = ("features", "width") if self.closes_branch else ("width", "features")
-        kernel = self.param("kernel", normal(scale, *axes), (inputs, self.features))
+        kernel = weight(self, "kernel", normal(scale, *axes), (inputs, self.features))
 
         def placed(rows: Array, is_split: bool) -> Array:
             return shard(rows, config.mesh, "batch", *[None] * (x.ndim - 2), "features" if is_split else None)
 
         y = product("ni,io->no", placed(x, self.closes_branch).reshape(-1, inputs), kernel, config.precision)
         if config.bias:
-            y += self.param("bias", nn.initializers.zeros, (self.features,))
+            y += weight(self, "bias", nn.initializers.zeros, (self.features,))
         y = y.reshape(*x.shape[:-1], self.features).astype(activation_type(config.precision))
         return placed(y, not self.closes_branch)
 
@@ -54,24 +54,32 @@ def normal(scale: float, *axes: str | None) -> Callable[..., Any]:
     return nn.with_logical_partitioning(initializer, axes) if axes else initializer
 
 
+def weight(module: nn.Module, name: str, start: Callable[..., Any], shape: tuple[int, ...]) -> Any:
+    """As `module.param`, less its check of the shape, which is a third of the time to trace a model."""
+    is_there = module.has_variable("params", name)
+    return nn.unbox(module.get_variable("params", name)) if is_there else module.param(name, start, shape)
+
+
 def look_up(config: ModelConfig, table: Float[Array, "rows width"], ids: Array) -> Float[Array, "batch time width"]:
     """Rows of an embedding table. Its FSDP shards are gathered first, because that mesh axis splits the batch too."""
     return shard(shard(table, config.mesh, None, "features")[ids], config.mesh, "batch", None, "features")
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(1,))
-def standardize(x: Float[Array, "... features"], centre: bool) -> Float[Array, "... features"]:
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def standardize(
+    x: Float[Array, "... features"], centre: bool, epsilon: float = NORM_EPSILON
+) -> Float[Array, "... features"]:
     """Unit root mean square along the last axis. The closed-form gradient takes fewer passes than autodiff's."""
-    return _standardize(x, centre)[0]
+    return _standardize(x, centre, epsilon)[0]
 
 
-def _standardize(x: Array, centre: bool) -> tuple[Array, tuple[Array, Array]]:
+def _standardize(x: Array, centre: bool, epsilon: float) -> tuple[Array, tuple[Array, Array]]:
     x = x - x.mean(-1, keepdims=True) if centre else x
-    scale = jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + NORM_EPSILON)
+    scale = jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + epsilon)
     return x * scale, (x, scale)
 
 
-def _standardize_backward(centre: bool, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
+def _standardize_backward(centre: bool, _: float, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
     x, scale = saved
     along_x = x * (jnp.mean(cotangent * x, -1, keepdims=True) * scale * scale)
     return ((cotangent - along_x - (cotangent.mean(-1, keepdims=True) if centre else 0)) * scale,)
@@ -88,8 +96,9 @@ class Norm(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
         centre = self.config.norm == "layer"
-        y = standardize(x.astype(jnp.float32), centre) * self.param("scale", nn.initializers.ones, x.shape[-1:])
-        return y + self.param("bias", nn.initializers.zeros, x.shape[-1:]) if centre and self.config.bias else y
+        y = standardize(x.astype(jnp.float32), centre, self.config.norm_epsilon)
+        y *= weight(self, "scale", nn.initializers.ones, x.shape[-1:])
+        return y + weight(self, "bias", nn.initializers.zeros, x.shape[-1:]) if centre and self.config.bias else y
 
 
 def scramble(bits: UInt32[Array, "..."]) -> UInt32[Array, "..."]:

@@ -87,7 +87,7 @@ class LSTM(nn.Module):
             x = dropout(x, config.dropout * (layer > 0), seeds, f"layer {layer}", config.shared_dropout)
             x, own = Layer(config, name=f"block_{layer}")(x, state[:, layer], is_first, is_real)
             states.append(own)
-        return *output_layer(self, config, x, table, _uniform(config), seeds), jnp.stack(states, 1)
+        return *output_layer(self, config, x, table, seeds, _uniform(config)), jnp.stack(states, 1)
 
 
 @struct.dataclass

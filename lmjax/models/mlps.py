@@ -14,8 +14,7 @@ from lmjax.models.layers import Linear
 def mlp(
     config: ModelConfig, x: Float[Array, "batch time width"], activation: Callable[[Array], Array], gated: bool = False
 ) -> Float[Array, "batch time width"]:
-    # A gate is a third matrix: 8/3 keeps the parameter count.
-    width = config.mlp_width or (8 * -(-config.width // 3) if gated else 4 * config.width)
+    width = config.hidden_width
     hidden = activation(Linear(config, width, name="up")(x).astype(jnp.float32))
     if gated:
         hidden *= Linear(config, width, name="gated")(x)
@@ -29,7 +28,9 @@ def gelu(x: Array) -> Array:
 
 MLPS: dict[str, Callable[..., Array]] = {
     "relu2": partial(mlp, activation=lambda x: jnp.where(x < 0, 0, x * x)),
+    "relu": partial(mlp, activation=jax.nn.relu),
     "gelu": partial(mlp, activation=gelu),
     "gelu-tanh": partial(mlp, activation=jax.nn.gelu),
     "swiglu": partial(mlp, activation=jax.nn.silu, gated=True),
+    "geglu": partial(mlp, activation=jax.nn.gelu, gated=True),
 }

@@ -11,19 +11,21 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from lmjax.config.schema import ModelConfig
+from lmjax.models.bert import Bert
 from lmjax.models.block import Stream
 from lmjax.models.ends import Ids
 from lmjax.models.gpt import GPT
 from lmjax.models.head import Head
 from lmjax.models.lstm import LSTM
+from lmjax.models.t5 import T5
 from lmjax.parallel.mesh import MaybeMesh, spec
 
-FAMILIES: dict[str, Any] = {"transformer": GPT, "lstm": LSTM}
+FAMILIES: dict[str, Any] = {"transformer": GPT, "bert": Bert, "t5": T5, "lstm": LSTM}
 
 
 def _architecture(config: ModelConfig) -> ModelConfig:
     """Less what has no bearing on the parameters."""
-    return dataclasses.replace(config, mesh=None, remat=False, precision="float32")
+    return dataclasses.replace(config, mesh=None, remat=False, precision="float32", marks=None)
 
 
 def _named_params(config: ModelConfig, key: Array) -> Any:

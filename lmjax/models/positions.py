@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+from numpy.typing import NDArray
 
 from lmjax.config.schema import ModelConfig
 from lmjax.models.layers import GPT2_SCALE, look_up, normal
@@ -59,6 +60,32 @@ def alibi(config: ModelConfig, queries: Positions, keys: Positions) -> Encoding:
     return Encoding(bias=-slopes[:, None, None] * jnp.abs(queries[:, None, :, None] - keys[:, None, None, :]))
 
 
+def _buckets(count: int, reach: int) -> NDArray[np.int32]:
+    """Of each distance up to `reach`: half of them exact, and half growing by equal factors."""
+    exact, distances = count // 2, np.arange(reach + 1)
+    # In float32, as the reference has it: a distance on the edge of a bucket depends on the rounding.
+    share = np.log(np.maximum(distances, 1).astype(np.float32) / exact) / np.float32(np.log(reach / exact))
+    return np.where(distances < exact, distances, np.minimum(exact + share * (count - exact), count - 1)).astype(
+        np.int32
+    )
+
+
+class Relative(nn.Module):
+    """T5's: a learned bias for each head and bucket of distance. An encoder has half the buckets for each direction."""
+
+    config: ModelConfig
+
+    @nn.compact
+    def __call__(self, queries: Positions, keys: Positions) -> Encoding:
+        config = self.config
+        table = self.param("embedding", normal(0), (config.relative_buckets, config.heads))
+        count, ago = config.relative_buckets // (1 + config.is_encoder), queries[:, :, None] - keys[:, None, :]
+        buckets = jnp.asarray(_buckets(count, config.relative_distance))[
+            jnp.minimum(jnp.abs(ago), config.relative_distance)
+        ]
+        return Encoding(bias=table[buckets + count * ((ago < 0) & config.is_encoder)].transpose(0, 3, 1, 2))
+
+
 def no_positions(config: ModelConfig, queries: Positions, keys: Positions) -> Encoding:
     return Encoding()
 
@@ -75,5 +102,6 @@ POSITIONS: dict[str, Callable[..., object]] = {
     "sinusoidal": sinusoidal,
     "rotary": rotary,
     "alibi": alibi,
+    "relative": Relative,
     "none": no_positions,
 }

@@ -42,6 +42,11 @@ def has_native_bfloat16() -> bool:
     return jax.default_backend() == "tpu" or is_recent_nvidia()
 
 
+def has_cpu_kernels() -> bool:
+    """Whether `lmjax.native` runs here: on Linux, with AVX-512."""
+    return on_cpu() and "avx512bw" in _cpu_flags()
+
+
 def is_recent_nvidia() -> bool:
     """Ampere or later: has bfloat16 tensor cores and cuDNN's fused attention."""
     device = jax.local_devices()[0]
@@ -67,9 +72,9 @@ def local_hardware() -> Hardware:
     return Hardware(describe_hardware(), jax.device_count(), memory, peak_flops(device.device_kind), device.platform)
 
 
-def scoring_batch_tokens() -> int:
+def scoring_batch_tokens(is_large_model: bool = False) -> int:
     """A CPU is fastest while activations stay in cache; an accelerator needs more to be busy."""
-    return 4096 if on_cpu() else 32_768
+    return (1024 if is_large_model else 4096) if on_cpu() else 32_768
 
 
 def _keep_freed_memory() -> None:

@@ -18,6 +18,7 @@ from lmjax.data.boundaries import TextKind
 from lmjax.files import holds_record, read_record, write_record
 from lmjax.interface import UserError
 from lmjax.text.sources import public_name
+from lmjax.text.tokenizers import Tokenizer
 
 FORMAT_VERSION = 1
 RECORD_NAME = "run.json"
@@ -91,11 +92,11 @@ def _storable(settings: Settings) -> Settings:
     return with_names(settings) | paths
 
 
-def configure(settings: Settings, vocab_size: int, precision: Any) -> TrainConfig:
-    """The config, with the model's two derived fields filled in."""
+def configure(settings: Settings, vocab_size: int, precision: Any, marks: Any = None) -> TrainConfig:
+    """The config, with the model's derived fields filled in."""
     config = to_config(settings)
     code = "".join(code_digests(settings).values())
-    model = dataclasses.replace(config.model, code=code, vocab_size=vocab_size, precision=precision)
+    model = dataclasses.replace(config.model, code=code, vocab_size=vocab_size, precision=precision, marks=marks)
     return dataclasses.replace(config, model=model)
 
 
@@ -106,6 +107,13 @@ def fingerprint(*parts: Sequence[str]) -> str:
         for document in documents:
             digest.update(document.encode())
     return digest.hexdigest()
+
+
+def masking(config: TrainConfig, tokenizer: Tokenizer) -> str:
+    """Which tokens of a text BERT or T5 is scored on follows from these."""
+    model = config.model
+    facts = model.family, model.sentence_head, config.row_tokens * (not config.target_field), tokenizer.fingerprint
+    return "" if model.is_causal else fingerprint(list(map(str, facts)))[:8]
 
 
 def software_versions() -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from scipy.special import stdtrit
 
-from lmjax.config.settings import FIELDS
+from lmjax.config.settings import FIELDS, to_config
 from lmjax.interface import UserError, suggestion
 from lmjax.runs.folder import Run
 from lmjax.study.outcomes import Outcome, Score, Variant, decisive
@@ -16,7 +16,7 @@ from lmjax.study.variants import shown
 
 CONFIDENCE = 0.95
 PREVIOUS = "previous"
-NATS, BITS = "nats a token", "bits a byte"
+NATS, BITS, TARGET_NATS = "nats a token", "bits a byte", "nats a target token"
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Result:
 
 
 def in_unit(score: Score, unit: str) -> float:
-    return score.nll / score.tokens if unit == NATS else score.nll / math.log(2) / score.bytes
+    return score.nll / score.tokens if unit != BITS else score.nll / math.log(2) / score.bytes
 
 
 def choose_unit(variants: Sequence[Variant]) -> str:
@@ -75,10 +75,12 @@ def choose_unit(variants: Sequence[Variant]) -> str:
     texts = {score.text: variant.name for variant in variants for score in variant.scores.values()}
     if len(texts) > 1:
         raise UserError(
-            f"{' and '.join(list(texts.values())[:2])} were validated on different text, so their losses cannot be "
-            "compared. Train them with one --valid, or name text that none has seen with lmjax report --data."
+            f"{' and '.join(list(texts.values())[:2])} were validated on different text or masks, so their losses "
+            "cannot be compared. Train them with one --valid, or name text that none has seen with lmjax report --data."
         )
     tokenizers = {each.run.model["tokenizer"] for each in variants if each.run}
+    if any(not to_config(each.run.settings).model.is_causal for each in variants if each.run):
+        return TARGET_NATS
     return BITS if len(tokenizers) > 1 else NATS
 
 
@@ -143,7 +145,7 @@ def compare(variants: Sequence[Variant], unit: str, baseline: str | None) -> lis
         losses = [in_unit(score, unit) for score in variant.scores.values()]
         runs = [each.run for each in variant.outcomes if each.run]
         tokens = (
-            round(fmean(math.prod(run.settings[key] for key in ("steps", "batch", "model.context")) for run in runs))
+            round(fmean(run.settings["steps"] * to_config(run.settings).tokens_per_step for run in runs))
             if runs
             else None
         )

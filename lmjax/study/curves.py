@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmjax.runs.plots import as_image, new_figure
-from lmjax.study.comparison import NATS, in_unit
+from lmjax.study.comparison import BITS, in_unit
 from lmjax.study.outcomes import Outcome, Variant, validation_score
 from lmjax.study.tables import Table
 from lmjax.text.showing import visible
@@ -29,7 +29,7 @@ def _points(outcome: Outcome, unit: str, count: int) -> tuple[NDArray[np.float64
     assert outcome.run
     scored = [(row, validation_score(outcome.run, row)) for row in outcome.rows if "valid_loss" in row]
     # The training text's bytes a token are taken to be the held-out text's.
-    scale = 1 if unit == NATS else scored[0][1].tokens / scored[0][1].bytes / math.log(2)
+    scale = 1 if unit != BITS else scored[0][1].tokens / scored[0][1].bytes / math.log(2)
     steps = np.array([[row[name] for name in COLUMNS] for row in outcome.rows]) * [1, 1, scale]
     validation = np.array([(row["tokens"], row["seconds"], in_unit(score, unit)) for row, score in scored])
     return np.array([part.mean(0) for part in np.array_split(steps, count)]), validation

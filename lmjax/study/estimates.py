@@ -80,7 +80,7 @@ def plan(
     asked, hardware, placed, memory = planned_run(target, preset, config, settings)
     machine, vocab_size, precision = recipe.Machine.of(hardware), placed.model.vocab_size, placed.model.precision
 
-    parameters, flops = count_params(param_shapes(placed.model)), flops_per_token(placed.model)
+    parameters, flops = count_params(param_shapes(placed.model)), flops_per_token(placed.model, placed.row_tokens)
     data, fsdp, tensor = placed.parallel.shape
     assumptions = [
         f"a vocabulary of {vocab_size:,}, {precision} products and float32 state",

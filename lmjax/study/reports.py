@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lmjax.files import as_path, write_whole, writing
-from lmjax.study.comparison import CONFIDENCE, NATS, Difference, Result
+from lmjax.study.comparison import BITS, CONFIDENCE, NATS, Difference, Result
 from lmjax.study.curves import Curve, curves_table, plot_curves
 from lmjax.study.pages import render_page
 from lmjax.study.tables import Table, latex_text, markdown_text
@@ -79,7 +79,7 @@ class Report:
         ]
         for result in self.results:
             if result.oov:
-                caveat = "" if self.unit == NATS else " That flatters it, so it is not compared with other tokenizers."
+                caveat = "" if self.unit != BITS else " That flatters it, so it is not compared with other tokenizers."
                 notes.append(f"Scored as <unk> by {result.name}: {result.oov:,} unknown words.{caveat}")
             if result.rates:
                 tried = ", ".join(

@@ -27,7 +27,7 @@ from lmjax.training.setup import draft_job, prepare_job
 RATE = "optimizer.learning_rate"
 RUNS_NAME = "runs"
 # What the hardware would choose anew for each variant, so that more than one thing changed at a time.
-SHARED = ("tokenizer", "vocab_size", "model.layers", "model.width", "model.context", "batch", "steps")
+SHARED = ("tokenizer", "vocab_size", "model.layers", "model.width", "model.context", "row_length", "batch", "steps")
 NOMINAL_STEPS = 1000  # until a budget in other units has been turned into steps
 
 
@@ -43,7 +43,7 @@ class _Planned:
         self.valid_text = sorted(each["sha256"] for each in job.run.data["valid"])
         # These change only the time taken, and that is what a sweep over them is for.
         self._placement = {key: value for key, value in job.run.asked.items() if key in ("accumulate", "model.remat")}
-        parent = job.parent and [job.parent.step, job.parent.valid_loss]
+        parent = job.parent and job.parent.identity
         self._contents = job.run.data["sha256"], job.run.model["tokenizer"], job.run.model["code"], parent
 
     def identity(self, seed: int, rate: float) -> str:

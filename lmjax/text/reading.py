@@ -21,7 +21,7 @@ MARKED_LINE = re.compile(r"(?m)^[ \t]*<s>([ \t].*)(?<=[ \t])</s>[ \t]*$")
 BLANK_LINES = re.compile(r"\n\s*\n")
 
 
-class _Room:
+class Room:
     def __init__(self) -> None:
         self.left = MAX_CHARACTERS
 
@@ -73,7 +73,7 @@ def read_passages(paths: Paths, how: Reading, part: Part = "train") -> Iterator[
 
 def documents_of(passages: Iterable[Passage]) -> list[str]:
     pieces: list[list[str]] = []
-    room = _Room()
+    room = Room()
     for text, origin, _, goes_on in passages:
         if not goes_on:
             pieces.append([])
@@ -121,6 +121,6 @@ def _standard_input(how: Reading) -> Iterator[Passage]:
 
 def read_lines(path: str | None, how: Reading = DEFAULT_READING) -> list[str]:
     """The lines that are not blank, from a path or from standard input."""
-    passages, room = _standard_input(how) if path in (None, "-") else read_passages(str(path), how, "valid"), _Room()
+    passages, room = _standard_input(how) if path in (None, "-") else read_passages(str(path), how, "valid"), Room()
     counted = (each._replace(text=room.take(each.text, each.origin)) for each in passages)
     return [line for block, _ in line_blocks(counted, 0) for line in block.split("\n") if line and not line.isspace()]

@@ -92,6 +92,13 @@ class SubwordTokenizer(Tokenizer):
     def encode(self, text: str) -> Tokens:
         return self.encode_each([text])[0]
 
+    def scored_pieces(self) -> list[tuple[str, float]]:
+        """As sentencepiece names them."""
+        return [
+            (self._processor.id_to_piece(token), self._processor.get_score(token))
+            for token in range(len(self._processor))
+        ]
+
     def fields(self) -> dict[str, Any]:
         return {"model": self.model}
 

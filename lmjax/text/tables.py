@@ -61,7 +61,10 @@ def delimited_records(lines: Iterator[str], source: Source, text_field: str, los
     rows = _quoted_or_plain_rows(lines) if delimiter == "\t" else _csv_rows(lines, delimiter)
     number = -1
     try:
-        fields = [name.strip() for name in next(rows, None) or []]
+        first = next(rows, None) or []
+        fields = [name.strip() for name in first]
+        if text_field.isdecimal() and int(text_field) <= len(first):  # a column's number, where there is no header
+            fields, rows = [str(place + 1) for place in range(len(first))], itertools.chain([first], rows)
         column, number = fields.index(choose_field(fields, text_field, source)), 0
         for number, row in enumerate((row for row in rows if row is None or "".join(row).strip()), start=1):
             if row is None:

@@ -6,6 +6,8 @@ from typing import Any
 
 from lmjax.files import Readable, as_path, read_record
 from lmjax.interface import UserError, suggestion
+from lmjax.text.model_files import ModelFiles
+from lmjax.text.published import PublishedTokenizer
 from lmjax.text.subwords import BpeTokenizer, UnigramTokenizer
 from lmjax.text.tokenizers import FORMAT_VERSION, ByteTokenizer, CharTokenizer, Tokenizer
 from lmjax.text.words import WordTokenizer
@@ -17,7 +19,9 @@ FILE_NAME = "tokenizer.json"
 
 
 def load_tokenizer(path: str | os.PathLike[str]) -> Tokenizer:
-    """Open a tokenizer file, or the one in a run or a prepared folder."""
+    """Open a tokenizer file, or the one in a run, a prepared folder or a published model."""
+    if files := ModelFiles.find(str(path)):
+        return PublishedTokenizer.of(files)
     return parse_tokenizer(as_path(path) / FILE_NAME if as_path(path).is_dir() else as_path(path))
 
 
@@ -27,7 +31,7 @@ def parse_tokenizer(file: Readable) -> Tokenizer:
 
 
 def from_record(record: dict[str, Any]) -> Tokenizer:
-    return KINDS[record["kind"]](**record["fields"])
+    return (KINDS | {PublishedTokenizer.kind: PublishedTokenizer})[record["kind"]](**record["fields"])
 
 
 def make_tokenizer(
@@ -43,9 +47,9 @@ def make_tokenizer(
         return WordTokenizer.train(documents, vocab_size, min_count=2)
     if name in KINDS:
         return KINDS[name].train(documents, vocab_size)
-    if not as_path(name).exists():
+    if not as_path(name).exists() and not ("/" in name and ModelFiles.find(name)):
         raise UserError(f"--tokenizer {name} is neither a kind nor a file. {suggestion(name, KINDS)}")
     loaded = load_tokenizer(name)
-    if vocab_size is not None and vocab_size < loaded.vocab_size:
+    if vocab_size is not None and vocab_size < loaded.vocab_size and not isinstance(loaded, PublishedTokenizer):
         raise UserError(f"--tokenizer {name} has {loaded.vocab_size} tokens, more than --vocab-size {vocab_size}.")
     return loaded

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +30,9 @@ class Tokenizer(abc.ABC):
     newline_id: int
     unknown_id: int | None = None  # for what the tokens cannot spell
     pieces: list[bytes]  # what each id spells
+    special_ids: Mapping[str, int] = {}  # by name; see marks.py
+    start_id: int | None = None  # of a published model
+    starts_prompts = True  # whether a prompt is read after the start token
 
     @classmethod
     @abc.abstractmethod
@@ -68,7 +71,10 @@ class Tokenizer(abc.ABC):
         return self.spell(ids).decode(errors="replace")  # a model may emit bytes that are not UTF-8
 
     def token_name(self, token: int) -> str:
-        return END_NAME if token == self.end_id else self.pieces[token].decode(errors="backslashreplace")
+        if token == self.end_id:
+            return END_NAME
+        names = (name for name, each in self.special_ids.items() if each == token)
+        return self.pieces[token].decode(errors="backslashreplace") or next(names, "")
 
     def encode_counting(self, documents: Sequence[str]) -> tuple[Ragged, int]:
         """As `encode_documents`, but with OUTSIDE for a word that the tokens cannot spell; and the number of words."""

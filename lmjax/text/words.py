@@ -49,7 +49,7 @@ class WordTokenizer(Tokenizer):
 
     @property
     def vocab_size(self) -> int:
-        return len(self.words) + 2
+        return len(self.words) + 2 + len(self.special_ids)
 
     @functools.cached_property
     def pieces(self) -> list[bytes]:  # type: ignore[override]
@@ -57,7 +57,7 @@ class WordTokenizer(Tokenizer):
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
-        ids = dict(zip(self.words, range(2, self.vocab_size), strict=True))
+        ids = dict(zip(self.words, range(2, len(self.words) + 2), strict=True))
         return ids | {self.unknown_word: self.unknown_id}
 
     @functools.cached_property

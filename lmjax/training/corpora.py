@@ -16,6 +16,7 @@ from lmjax.data import holdout
 from lmjax.data.batches import Stream, TokenStream
 from lmjax.data.boundaries import Boundaries, TextKind, text_kind
 from lmjax.data.mixtures import Mixture
+from lmjax.data.pairs import PairStream
 from lmjax.data.raw_streams import RawStream
 from lmjax.data.shard_streams import BlockStream, ShardStream
 from lmjax.files import is_remote
@@ -41,17 +42,24 @@ class HeldOut(NamedTuple):
     share: float  # of the training rows
     documents: Sequence[Tokens]
     texts: Sequence[str]  # empty for shards
+    pairs: PairStream | None = None  # whose targets are the documents
 
     @property
     def tokens(self) -> int:
         return sum(map(len, self.documents))
 
-    def facts(self, tokenizer: Tokenizer) -> dict[str, Any]:
+    def facts(self, tokenizer: Tokenizer, masking: str) -> dict[str, Any]:
         """What a report needs to compare losses. The hash and the bytes do not depend on the tokenizer."""
         texts = self.texts or [tokenizer.decode(each.tolist()) for each in self.documents]
         oov = 0 if tokenizer.unknown_id is None else int(np.sum(tokenizer.encode_counting(texts)[0].flat == OUTSIDE))
         size = sum(len(text.encode()) for text in texts)
-        return {"name": self.name, "tokens": self.tokens, "bytes": size, "oov": oov, "sha256": fingerprint(texts)}
+        return {
+            "name": self.name,
+            "tokens": self.tokens,
+            "bytes": size,
+            "oov": oov,
+            "sha256": fingerprint(texts) + masking,
+        }
 
 
 class _Corpus(abc.ABC):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from lmjax.config.schema import TrainConfig
 from lmjax.data.batches import Batch, Stream
+from lmjax.interface import UserError
 from lmjax.parallel import hosts
 from lmjax.parallel.devices import compiled
 from lmjax.parallel.spread import PMAP_AXIS, Spread
@@ -68,7 +69,12 @@ class Driver:
 
     @functools.cached_property
     def rows(self) -> NDArray[np.int32]:
-        return self.spread.local_rows(self.config.batch)
+        rows, together = self.spread.local_rows(self.config.batch), self.trainer.objective.rows_together
+        if len(rows) % together:
+            raise UserError(
+                "Next sentences are drawn from pairs of rows, so each host's share of --batch must be even."
+            )
+        return rows
 
     def first_state(self, params: Any = None) -> State:
         return self.spread.for_programs(programs(self.trainer, self.spread).init(Plan.of(self.config), params))
@@ -76,7 +82,7 @@ class Driver:
     def batch(self, step: int) -> Batch:
         """This host's rows."""
         config = self.config
-        plain = self.stream.batch(config.seed, step, config.batch, config.model.context, self.rows)
+        plain = self.stream.batch(config.seed, step, config.batch, config.row_tokens, self.rows)
         # The last number keeps these draws apart from those that shuffle an epoch.
         return self.trainer.objective.examples(plain, lambda row: np.random.default_rng([config.seed, step, row, 1]))
 

@@ -17,6 +17,8 @@ from lmjax.runs.folder import Run
 from lmjax.text.tokenizers import Tokenizer
 from lmjax.training.corpora import HeldOut
 from lmjax.training.driver import Driver, state_layout
+from lmjax.training.held_out import denoise
+from lmjax.training.origins import Origin
 from lmjax.training.planning import Memory
 from lmjax.training.scoring import network_scorer
 from lmjax.training.step import State
@@ -30,7 +32,7 @@ class Job:
     boundaries: Boundaries
     stream: Stream
     valid: list[HeldOut]
-    parent: Checkpoint | None  # from --init
+    parent: Origin | None  # from --init
     hardware: Hardware
     memory: Memory
 
@@ -51,7 +53,7 @@ class Job:
         return state_layout(self.driver.trainer, self.driver.spread)
 
     def first_state(self) -> State:
-        return self.driver.first_state(self.parent and self.parent.restore("weights", self._layout.params))
+        return self.driver.first_state(self.parent and self.parent.restore(self.config.model, self._layout.params))
 
     def save(self, writer: CheckpointWriter, state: State, valid_loss: float | None) -> None:
         whole = self.driver.spread.from_programs(state)
@@ -80,13 +82,23 @@ class Job:
     def valid_losses(self, state: State) -> dict[str, float]:
         """Each corpus's is exactly what `lmjax eval` gives, and `valid_loss` is their weighted mean."""
         model, spread = dataclasses.replace(self.config.model, precision="float32", remat=False), self.driver.spread
-        scorer = network_scorer(model, spread.from_programs(state.weights), self.boundaries.start, spread)
-        losses = [total_nll(scorer, each.documents) / each.tokens for each in self.valid]
+        params, others = spread.from_programs(state.weights), {}
+        if model.is_causal:
+            scorer = network_scorer(model, params, self.boundaries.start, spread)
+            losses = [total_nll(scorer, each.documents) / each.tokens for each in self.valid]
+        else:
+            found = [
+                denoise(model, params, spread, each.pairs or each.documents, self.boundaries, self.config.row_tokens)
+                for each in self.valid
+            ]
+            losses = [each.loss for each in found]
+            if accuracies := [each.next_sentence_accuracy for each in found if each.next_sentence_accuracy is not None]:
+                others = {"valid_next_sentence_accuracy": sum(accuracies) / len(accuracies)}
         if len(losses) == 1:
-            return {"valid_loss": losses[0]}
+            return {"valid_loss": losses[0]} | others
         pairs = list(zip(self.valid, losses, strict=True))
         mean = sum(each.share * loss for each, loss in pairs)
-        return {"valid_loss": mean} | {f"valid_loss/{each.name}": loss for each, loss in pairs}
+        return {"valid_loss": mean} | {f"valid_loss/{each.name}": loss for each, loss in pairs} | others
 
     def speed(self, tokens_per_second: float) -> dict[str, float]:
         """The speed fields of a row of metrics. MFU is left out where the hardware's peak is not known."""

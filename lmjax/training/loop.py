@@ -123,7 +123,9 @@ class _Loop:
                 self._save(state, rows, valid_loss)
             elif self.log:
                 self.log.append(rows)
-            note = "  ".join(f"{name.partition('/')[2] or 'valid loss'} {loss:.4f}" for name, loss in valid.items())
+            note = "  ".join(
+                f"{name.partition('/')[2] or name.replace('_', ' ')} {loss:.4f}" for name, loss in valid.items()
+            )
             left = (config.steps - self.step) * seconds_a_step
             self.reporter.advance(self.step, config.steps, float(losses.mean()), speed, left, note)
         self._plot()

@@ -1,5 +1,6 @@
-"""Objectives: what a model is shown, and how it is scored."""
+"""Objectives: what a model is shown, and how it is scored. BERT's and T5's are in denoising.py."""
 
+import abc
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,8 @@ from lmjax.models.ends import output_scale
 from lmjax.models.lstm import LSTM, zero_state
 from lmjax.models.networks import forward
 
+Random = Callable[[int], np.random.Generator]
+
 
 @struct.dataclass
 class Tally:
@@ -24,18 +27,36 @@ class Tally:
     count: Float[Array, ""]
 
 
-class Causal:
-    """Predict each next token. Subclass it for an objective of your own."""
+def steering(term: Array) -> Array:
+    """Zero, with the term's gradient: the loss that is logged stays a likelihood."""
+    return term - jax.lax.stop_gradient(term)
+
+
+class Objective(abc.ABC):
+    families: tuple[str, ...]  # that it can train
+    rows_together = 1  # neighbours that `examples` must be given on one host
 
     def __init__(self, config: ModelConfig) -> None:
         self.config = config
 
-    def examples(self, batch: Batch, random: Callable[[int], np.random.Generator]) -> Batch:
+    def examples(self, batch: Batch, random: Random) -> Batch:
         """Rewrite this host's rows of plain text. `random(row)` depends on the seed, the step and the row alone."""
         return batch
 
     def initial_carry(self, rows: int) -> Any:
         """State that each row hands to the next step, as a pytree of arrays that lead with the row."""
+        return None
+
+    @abc.abstractmethod
+    def loss(self, params: Any, carry: Any, batch: Batch, seeds: UInt32[Array, " rows"]) -> tuple[Tally, Any]: ...
+
+
+class Causal(Objective):
+    """Predict each next token. Subclass it for an objective of your own."""
+
+    families = ("transformer", "lstm")
+
+    def initial_carry(self, rows: int) -> Any:
         return zero_state(self.config, rows) if self.config.family == "lstm" else None
 
     def loss(self, params: Any, carry: Any, batch: Batch, seeds: UInt32[Array, " rows"]) -> tuple[Tally, Any]:
@@ -46,8 +67,7 @@ class Causal:
             hidden, head = forward(self.config, params, batch.inputs, batch.segments, seeds)
         total = head.summed_loss(hidden, batch.targets, batch.weights)
         if self.config.activation_penalty or self.config.change_penalty:
-            penalty = self._penalty(hidden / output_scale(self.config), batch)
-            total += penalty - jax.lax.stop_gradient(penalty)  # it steers, but the loss reported stays a likelihood
+            total += steering(self._penalty(hidden / output_scale(self.config), batch))
         return Tally(total, jnp.sum(batch.weights)), carry
 
     def _penalty(self, hidden: Array, batch: Batch) -> Array:
@@ -56,6 +76,3 @@ class Causal:
             change *= jnp.diff(batch.segments) == 0
         sums = jnp.sum(size * batch.weights), jnp.sum(change * batch.weights[:, 1:])
         return self.config.activation_penalty * sums[0] + self.config.change_penalty * sums[1]
-
-
-OBJECTIVES = {"causal": Causal}

@@ -34,14 +34,14 @@ def schedule(config: OptimizerConfig, peak: ArrayLike, steps: ArrayLike) -> opta
 
 def _is_matrix(params: Any) -> Any:
     # Scanned blocks stack every parameter along one more axis.
-    return jax.tree.map_with_path(lambda path, x: x.ndim - (path[0].key == "blocks") >= 2, params)
+    return jax.tree.map_with_path(lambda path, x: x.ndim - any(each.key == "blocks" for each in path) >= 2, params)
 
 
 def _labels(params: Any) -> Any:
     """Optax's own rule would give Muon the embeddings too, and leave out scanned kernels."""
 
     def label(path: Any, is_matrix: bool) -> str:
-        return "muon" if is_matrix and path[0].key.startswith("block") else "adam"
+        return "muon" if is_matrix and any(each.key.startswith("block") for each in path[:2]) else "adam"
 
     return jax.tree.map_with_path(label, _is_matrix(params))
 

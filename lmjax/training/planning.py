@@ -38,12 +38,12 @@ def _activation_bytes(config: TrainConfig, platform: str) -> int:
         platform != "cpu"
         and size == 2
         and model.attention in ("auto", "cudnn", "splash")
-        and model.positions != "alibi"
+        and model.positions not in ("alibi", "relative")
     )
-    hidden = model.mlp_width or 4 * model.width
-    split = 8 * model.width + size * (6 * model.width + 2 * hidden + (not fused) * model.heads * model.context)
+    hidden, layers = model.hidden_width, model.layers + (model.encoder_layers or model.layers) * (model.family == "t5")
+    split = 8 * model.width + size * (6 * model.width + 2 * hidden + (not fused) * model.heads * config.row_tokens)
     block = split / tensor + 2 * size * model.width * (1 + model.token_shift)
-    kept = model.layers * 4 * model.width / tensor + 2 * block if model.remat else (model.layers + 1) * block
+    kept = layers * 4 * model.width / tensor + 2 * block if model.remat else (layers + 1) * block
     logits = 10 * model.vocab_size * min(tokens / tensor, chunk_tokens(model.vocab_size, platform))
     # Gathered whole for a moment, with their gradients: the output table, and one block's weights.
     gathered = (fsdp * tensor > 1) * 10 * model.width * (model.vocab_size + (4 * model.width + 2 * hidden) / tensor)

@@ -73,7 +73,11 @@ def describe(job: Job) -> str:
     elif not config.data:
         amount = DEMO_NOTE + amount
     mixture = "".join(f"        {each.share:.1%} from {each.name}\n" for each in job.valid if len(job.valid) > 1)
-    kind = "LSTM" if model.family == "lstm" else f"{model.heads} heads"
+    kind = (
+        "LSTM"
+        if model.family == "lstm"
+        else f"{model.heads} heads" + f" ({model.family.upper()})" * (not model.is_causal)
+    )
     savings = [f"{config.accumulate} parts a batch"] * (config.accumulate > 1) + ["rematerialised"] * model.remat
     where = ", ".join([job.hardware.name, model.precision, str(job.driver.spread), *savings])
     convention = f"\nMFU:    of the devices' bfloat16 peak, at {FLOP_CONVENTION}" if "mfu" in job.speed(1) else ""

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple, Self
 
+from lmjax.config.schema import MASKED_SHARE
 from lmjax.config.settings import Settings
 from lmjax.parallel import devices
 from lmjax.parallel.chips import Hardware
@@ -10,10 +11,14 @@ from lmjax.threads import cpu_cores
 
 MAX_EPOCHS = 10
 MIN_STEPS = 100
+DENOISING = ("masked", "masked-tokens", "spans")
 MAX_EVALUATIONS = 20
 LARGE_VOCABULARY = 1000
 FLOPS_A_CHARACTER = 3.6e7  # about four passes of a small character model
 MAX_CHARACTERS = 5_000_000
+# For a published model, whose weights the usual recipe would wash away.
+ADAPTATION = {"optimizer.name": "adamw", "optimizer.warmup": 0.1, "optimizer.weight_decay": 0.01, "model.dropout": 0.1}
+ADAPTATION_EPOCHS, ADAPTATION_STEPS = 3, 10  # at most, and at least
 
 
 class Machine(NamedTuple):
@@ -82,7 +87,14 @@ def _largest_trainable(tokens: int, vocab_size: int, flops: float) -> Size:
     return max(filter(is_fed, SIZES), key=Size.body, default=SIZES[0])
 
 
-def choose(asked: Settings, tokens: int, vocab_size: int, machine: Machine, shortest: int | None = None) -> Settings:
+def choose(
+    asked: Settings,
+    tokens: int,
+    vocab_size: int,
+    machine: Machine,
+    shortest: int | None = None,
+    is_pretrained: bool = False,
+) -> Settings:
     """Every automatic choice, each made in the light of what was asked for and of the choices before it.
 
     `shortest` is the number of tokens in a mixture's smallest corpus.
@@ -95,22 +107,37 @@ def choose(asked: Settings, tokens: int, vocab_size: int, machine: Machine, shor
     heads = asked.get("model.heads") or asked.get("model.kv_heads") or 1
     width = pick("model.width", -(-size.width // (2 * heads)) * 2 * heads)
     context = pick("model.context", min(size.context, max(8, (shortest or tokens) // 4)))
-    size = Size(pick("model.layers", size.layers), width, context)
+    if is_pretrained:
+        chosen |= ADAPTATION | chosen
+        pick(
+            "row_length",
+            min(context, machine.step_tokens // (16 * machine.devices), max(16, (shortest or tokens) // 4)),
+        )
+        if chosen["optimizer.name"] == "adamw":
+            pick("optimizer.learning_rate", 3e-4 if asked.get("model.family") == "t5" else 5e-5)
+    pick("objective", {"bert": "masked", "t5": "spans"}.get(asked.get("model.family", ""), "causal"))
+    learned = MASKED_SHARE if chosen["objective"] in DENOISING else 1  # of the text, in one pass
+    size = Size(pick("model.layers", size.layers), width, chosen.get("row_length", context))
     head_counts = [count for count in range(heads, width + 1, heads) if width % (2 * count) == 0]
     ideal = width / (64 if width > 64 and width % 64 == 0 else 32)  # CPU kernels are built for 64 columns
     pick("model.heads", min(head_counts, key=lambda count: abs(count - ideal), default=heads))
     pick("model.scan_layers", size.layers > 12)
     pick("model.tied_head", vocab_size > LARGE_VOCABULARY)
 
-    affordable = min(flops / size.flops_per_token(vocab_size), MAX_EPOCHS * tokens)
+    affordable = min(
+        flops / size.flops_per_token(vocab_size),
+        (ADAPTATION_EPOCHS if is_pretrained else MAX_EPOCHS / learned) * tokens,
+    )
     step_tokens = min(max(machine.step_tokens, affordable / 4000), affordable / 500, 2**19)
     shards = asked["parallel.data"] * asked.get("parallel.fsdp", 1) if "parallel.data" in asked else machine.devices
     multiple = shards * asked.get("accumulate", 1)
     batch = pick("batch", -(-(2 ** round(math.log2(max(8, step_tokens / size.context)))) // multiple) * multiple)
-    steps = pick("steps", max(MIN_STEPS, round(affordable / (batch * size.context))))
+    steps = pick(
+        "steps", max(ADAPTATION_STEPS if is_pretrained else MIN_STEPS, round(affordable / (batch * size.context)))
+    )
 
     # Regularise as much as the text is repeated. Rare tokens are memorised sooner.
-    epochs = steps * batch * size.context / tokens
+    epochs = steps * batch * size.context / tokens * learned
     per_epoch = 0.03 if vocab_size > LARGE_VOCABULARY else 0.015
     pick("model.dropout", round(min(0.25, max(0.0, per_epoch * (epochs - 2))), 2))
     if pick("optimizer.name", "muon") == "muon":

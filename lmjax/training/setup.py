@@ -16,18 +16,21 @@ from lmjax.interface import UserError
 from lmjax.models.footprint import flops_per_token
 from lmjax.models.networks import count_params, param_shapes
 from lmjax.parallel import devices, hosts
-from lmjax.runs.checkpoints import Checkpoint, choose_checkpoint, list_checkpoints, split_name
-from lmjax.runs.folder import Run, configure, holds_run, software_versions
+from lmjax.runs.checkpoints import list_checkpoints
+from lmjax.runs.folder import Run, configure, holds_run, masking, software_versions
+from lmjax.text.marks import marks_of, with_marks
 from lmjax.text.tokenizer_files import FILE_NAME, load_tokenizer, make_tokenizer
 from lmjax.text.tokenizers import Tokenizer
 from lmjax.training import recipe
 from lmjax.training.corpora import TrainingText
 from lmjax.training.job import Job
+from lmjax.training.origins import Origin, SavedRun, open_origin
+from lmjax.training.pair_corpora import TrainingPairs
 from lmjax.training.planning import memory_warning, place
 
 DATA_CHOICES = {"stream", "shuffle"}
 READING_SETTINGS = {"data", "valid", "holdout", "encoding", "text_field", "strict"}
-TEXT_SETTINGS = READING_SETTINGS | DATA_CHOICES | {"mix"}
+TEXT_SETTINGS = READING_SETTINGS | DATA_CHOICES | {"mix", "target_field"}
 HOST_SETTINGS = READING_SETTINGS | {"parallel.host", "parallel.coordinator", "tokenizer", "init"}
 
 
@@ -36,23 +39,20 @@ def _is_for_one_start(key: str) -> bool:
     return key in ("accumulate", "model.remat", "profile") or key.startswith("parallel.")
 
 
-def _inherit(asked: Settings, plugins: Plugins) -> tuple[Settings, Checkpoint]:
-    """The model and tokenizer of the run named by --init."""
-    folder, which = split_name(asked["init"])
-    run = Run.open(folder)
-    parent = run.settings
+def _inherit(asked: Settings, parent: Origin) -> Settings:
+    """The model and tokenizer of what --init names."""
+    own = parent.run.settings if isinstance(parent, SavedRun) else {"tokenizer": parent.tokenizer.kind}
     for key in ("tokenizer", "vocab_size"):
-        if asked.get(key, parent.get(key)) != parent.get(key):
-            raise UserError(f"--init keeps the tokenizer of {folder}. Leave out --tokenizer and --vocab-size.")
-    kept = {key: value for key, value in run.model_settings.items() if key not in asked}
+        if asked.get(key, own.get(key)) != own.get(key):
+            raise UserError(f"--init keeps the tokenizer of {parent.name}. Leave out --tokenizer and --vocab-size.")
+    kept = {key: value for key, value in parent.model_settings.items() if key not in asked}
     kept.pop("model.dropout", None)  # follows from the new data
-    return supply_parts(kept, plugins) | {"tokenizer": parent["tokenizer"]}, choose_checkpoint(folder, which)
+    return kept | {"tokenizer": own["tokenizer"]}
 
 
-def _require_same_shapes(parent: Checkpoint, model: ModelConfig, plugins: Plugins) -> None:
-    settings = supply_parts(Run.open(parent.run).model_settings, plugins)
-    if param_shapes(model) != param_shapes(configure(settings, model.vocab_size, model.precision).model):
-        raise UserError(f"--init {parent.run} has weights of another shape. Leave out the --model flags that differ.")
+def _require_same_shapes(parent: Origin, model: ModelConfig) -> None:
+    if param_shapes(model) != param_shapes(configure(parent.model_settings, model.vocab_size, model.precision).model):
+        raise UserError(f"--init {parent.name} has weights of another shape. Leave out the --model flags that differ.")
 
 
 def _require_agreement(job: Job) -> None:
@@ -72,7 +72,7 @@ def _require_agreement(job: Job) -> None:
 def _model_facts(config: TrainConfig, tokenizer: Tokenizer) -> dict[str, Any]:
     return {
         "parameters": count_params(param_shapes(config.model)),
-        "flops_per_token": flops_per_token(config.model),
+        "flops_per_token": flops_per_token(config.model, config.row_tokens),
         "vocab_size": tokenizer.vocab_size,
         "tokenizer": tokenizer.fingerprint,
         "code": code_digests(flatten(config)),
@@ -84,9 +84,8 @@ def _load_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
     machine = recipe.Machine.of(hardware)
     existing = Run.open(out) if holds_run(out) else None
     earlier = {key: existing.settings[key] for key in existing.settings.keys() & DATA_CHOICES} if existing else {}
-    text = TrainingText(
-        TrainConfig(**{key: (earlier | asked)[key] for key in (earlier | asked).keys() & TEXT_SETTINGS})
-    )
+    reading = TrainConfig(**{key: (earlier | asked)[key] for key in (earlier | asked).keys() & TEXT_SETTINGS})
+    text: Any = TrainingPairs(reading) if reading.target_field else TrainingText(reading)
     digest = text.digest
     settings, parent = import_parts(asked, plugins) | text.choices, None
     if existing:
@@ -96,16 +95,16 @@ def _load_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
         existing = dataclasses.replace(existing, settings=existing.settings | changed)
     has_started = bool(existing and list_checkpoints(out))
     if "init" in asked and not has_started:
-        inherited, parent = _inherit(asked, plugins)
-        settings |= inherited
+        parent = open_origin(asked["init"], plugins)
+        settings |= _inherit(asked, parent)
     if existing:
         frozen = {key: value for key, value in existing.settings.items() if key not in settings}
         settings |= supply_parts(frozen, plugins)
 
     tokenizer: Tokenizer
     if has_started or parent:
-        tokenizer = load_tokenizer((parent.run if parent else out) / FILE_NAME)
-        text.require_tokenizer(tokenizer, str(parent.run if parent else out))
+        tokenizer = parent.tokenizer if parent else load_tokenizer(out / FILE_NAME)
+        text.require_tokenizer(tokenizer, parent.name if parent else str(out))
     elif text.prepared:
         tokenizer = text.own_tokenizer(settings.get("tokenizer"), settings.get("vocab_size"))
         settings = {"tokenizer": tokenizer.kind} | settings
@@ -114,17 +113,38 @@ def _load_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
         tokenizer = make_tokenizer(
             settings["tokenizer"], text.sample, settings.get("vocab_size"), text.choices["stream"]
         )
+    family = settings.get("model.family", "transformer")
+    if reading.target_field and family != "t5":
+        raise UserError("--target-field trains T5. Add --preset t5-tiny, or --init with a T5 model.")
+    tokenizer, is_pretrained = with_marks(tokenizer, family), bool(parent) and tokenizer.kind == "published"
     boundaries = Boundaries.of(tokenizer, text.kind)
-    stream, valid, shortest = text.tokenized(tokenizer, boundaries, settings.get("model.context", 0))
+    # A published model's rows are chosen to suit the text, however long its context is.
+    row = settings.get(
+        "row_length", 0 if is_pretrained and not reading.target_field else settings.get("model.context", 0)
+    )
+    stream, valid, shortest = text.tokenized(tokenizer, boundaries, row)
+    if reading.target_field:
+        settings = {
+            "row_length": stream.width,
+            "model.context": max(128, stream.width),
+            "objective": "pairs",
+        } | settings
 
     if not existing:
-        settings = recipe.choose(settings, len(stream), tokenizer.vocab_size, machine, shortest)
-    config = configure(settings, tokenizer.vocab_size, settings.get("precision") or devices.training_precision())
+        settings = recipe.choose(settings, len(stream), tokenizer.vocab_size, machine, shortest, is_pretrained)
+    precision = settings.get("precision") or devices.training_precision()
+    config = configure(settings, tokenizer.vocab_size, precision, marks_of(tokenizer, family))
+    if isinstance(config.objective, str) and (config.objective == "pairs") != bool(reading.target_field):
+        raise UserError("--objective pairs and --target-field go together.")
     if parent:
-        _require_same_shapes(parent, config.model, plugins)
+        _require_same_shapes(parent, config.model)
     config, memory = place(config, asked, hardware)
     environment = {"hardware": devices.describe_hardware(), "precision": config.model.precision, **software_versions()}
-    data = {"sha256": digest, "train_tokens": len(stream), "valid": [each.facts(tokenizer) for each in valid]}
+    data = {
+        "sha256": digest,
+        "train_tokens": len(stream),
+        "valid": [each.facts(tokenizer, masking(config, tokenizer)) for each in valid],
+    }
     run = existing or Run(out, asked, {}, text.kind, data, _model_facts(config, tokenizer), environment)
     return Job(run, config, tokenizer, boundaries, stream, valid, parent, hardware, memory)
 

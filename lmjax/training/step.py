@@ -20,8 +20,11 @@ from lmjax.interface import UserError
 from lmjax.models.layers import scramble
 from lmjax.models.networks import init_params, param_shapes, param_specs
 from lmjax.parallel.mesh import MaybeMesh, spec
-from lmjax.training.objectives import OBJECTIVES, Causal, Tally
+from lmjax.training.denoising import Masked, MaskedTokens, Pairs, Spans
+from lmjax.training.objectives import Causal, Objective, Tally
 from lmjax.training.optimizers import make_optimizer
+
+OBJECTIVES = {"causal": Causal, "masked": Masked, "masked-tokens": MaskedTokens, "spans": Spans, "pairs": Pairs}
 
 
 class Plan(NamedTuple):
@@ -72,10 +75,12 @@ class Trainer:
         return cls(config.model, optimizer, config.objective, config.batch, config.accumulate, pmap_axis)
 
     @property
-    def objective(self) -> Causal:
+    def objective(self) -> Objective:
         objective = build(self.objective_part, OBJECTIVES, self.model)
-        if not isinstance(objective, Causal):
-            raise UserError("--objective must name a subclass of lmjax.training.objectives.Causal.")
+        if not isinstance(objective, Objective):
+            raise UserError("--objective must name a subclass of lmjax.training.objectives.Causal, or of Objective.")
+        if self.model.family not in objective.families:
+            raise UserError(f"This --objective is for --model.family {objective.families[0]}, not {self.model.family}.")
         return objective
 
     def init(self, plan: Plan, params: Any = None) -> State:

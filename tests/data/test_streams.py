@@ -1,6 +1,7 @@
 import json
 from collections import Counter
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -74,7 +75,7 @@ def test_shards_give_the_batches_of_the_same_text_in_memory(prepared, context):
     for step in (0, 10**6):
         assert_same(stream.batch(1, step, size, context), in_memory.batch(1, step, size, context))
     rows = np.int32([1, 3])
-    assert_same(stream.batch(1, 5, 4, context, rows), (part[rows] for part in stream.batch(1, 5, 4, context)))
+    assert_same(stream.batch(1, 5, 4, context, rows), jax.tree.map(lambda x: x[rows], stream.batch(1, 5, 4, context)))
 
 
 def test_remote_shards_are_read_by_block_through_dropped_connections(prepared, server, monkeypatch):

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax
 
+from lmjax.evaluation.packing import Packer
 from lmjax.evaluation.perplexity import evaluate, total_nll
 from lmjax.evaluation.sentences import score_sentences
 from lmjax.evaluation.windows import WindowedScorer
@@ -16,20 +17,26 @@ from lmjax.text.words import WordTokenizer
 BIGRAM = log_softmax(np.random.default_rng(0).normal(size=(7, 7)), axis=1)
 
 
+def windowed(score_rows, window, start_id, batch_tokens):
+    return WindowedScorer(
+        Packer(lambda items, _: score_rows(items[..., 0], items[..., 1]), window, batch_tokens), start_id
+    )
+
+
 def uniform(vocab_size):
-    return WindowedScorer(lambda inputs, _: np.full(inputs.shape, -math.log(vocab_size), np.float32), 8, 0, 64)
+    return windowed(lambda inputs, _: np.full(inputs.shape, -math.log(vocab_size), np.float32), 8, 0, 64)
 
 
 @given(st.integers(2, 40), st.integers(1, 40), st.integers(1, 500), st.lists(st.sampled_from([0, 1, 2, 17, 41, 211])))
 def test_a_bigram_gives_one_number_for_any_window_stride_and_batch(window, stride, batch_tokens, lengths):
     documents = [np.random.default_rng(n).integers(7, size=n, dtype=np.int32) for n in lengths]
-    scorer = WindowedScorer(lambda inputs, targets: BIGRAM[inputs, targets], window, 5, batch_tokens)
+    scorer = windowed(lambda inputs, targets: BIGRAM[inputs, targets], window, 5, batch_tokens)
     for document, found in zip(documents, scorer.log_probs(documents, min(stride, window)), strict=True):
         assert found.tolist() == [BIGRAM[a, b] for a, b in zip([5, *document], document, strict=False)]
 
 
 def test_each_token_is_scored_with_the_context_that_the_stride_promises():
-    scorer = WindowedScorer(lambda inputs, _: np.indices(inputs.shape)[1], 4, 0, 64)
+    scorer = windowed(lambda inputs, _: np.indices(inputs.shape)[1], 4, 0, 64)
     assert scorer.log_probs([np.ones(9, np.int32)])[0].tolist() == [0, 1, 2, 3, 2, 3, 2, 3, 2]
     assert scorer.log_probs([np.ones(9, np.int32)], 4)[0].tolist() == [0, 1, 2, 3, 0, 1, 2, 3, 0]
     with pytest.raises(UserError, match="--stride"):
@@ -52,14 +59,14 @@ def test_unknown_words_are_counted(training, oov):
 
 
 def test_totals_are_summed_in_float64():
-    scorer = WindowedScorer(lambda inputs, _: np.full(inputs.shape, -0.1, np.float32), 1024, 0, 2**16)
+    scorer = windowed(lambda inputs, _: np.full(inputs.shape, -0.1, np.float32), 1024, 0, 2**16)
     assert total_nll(scorer, [np.zeros(3_000_017, np.int32)]) == pytest.approx(
         3_000_017 * float(np.float32(0.1)), rel=1e-12
     )
 
 
 def test_sentences_are_scored_after_the_start_and_through_the_end():
-    scorer, tokenizer = WindowedScorer(lambda a, b: BIGRAM[a, b], 8, 0, 64), WordTokenizer(["x", "y"], False)
+    scorer, tokenizer = windowed(lambda a, b: BIGRAM[a, b], 8, 0, 64), WordTokenizer(["x", "y"], False)
     (whole,), (open_ended,) = (score_sentences(scorer, tokenizer, ["y x"], end, True) for end in (0, None))
     assert whole.logprob == pytest.approx(BIGRAM[0, 3] + BIGRAM[3, 2] + BIGRAM[2, 0]) and whole.tokens == 3
     assert open_ended.logprob == pytest.approx(BIGRAM[0, 3] + BIGRAM[3, 2]) and open_ended.tokens == 2

@@ -1,0 +1,1 @@
+"""CPU kernels in Numba that compiled JAX programs call."""
