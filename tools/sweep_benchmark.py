@@ -46,7 +46,7 @@ class Benchmark:
         )
         is_same = _losses(list(out.glob("sweep/runs/*"))) == _losses(list(out.glob("0.*")))
         print(
-            f"{name}: sweep {together:.1f} s, commands {apart:.1f} s, ratio {together / apart:.2f}; same losses: {is_same}"
+            f"{name}: sweep {together:.1f} s, commands {apart:.1f} s ({together / apart:.2f}); same losses: {is_same}"
         )
 
     def cold(self) -> None:
