@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,7 +10,7 @@ import lmjax
 from lmjax.data.batches import TokenStream
 from lmjax.data.boundaries import Boundaries
 from lmjax.text.demo import demo_text
-from lmjax.text.marks import marks_of, with_marks
+from lmjax.text.marks import encode_with_masks, marks_of, with_marks
 from lmjax.text.tokenizers import ByteTokenizer
 from lmjax.training.denoising import Masked, Spans
 from tests.helpers import on_devices, run_lmjax
@@ -109,6 +110,17 @@ def test_bert_from_the_command_line(bert, tmp_path):
     assert [len(json.loads(each)["candidates"]) for each in lines] == [3, 3]
     run_lmjax("embed", bert.name, "--out", tmp_path / "v.npy", stdin=b"One.\r\n\r\nTwo.")
     np.testing.assert_allclose(np.load(tmp_path / "v.npy"), bert.embed(["One.", "Two."]), atol=1e-5)
+    (tmp_path / "pairs.tsv").write_bytes(b"\xef\xbb\xbfOne.\tTwo.\r\n")
+    found = json.loads(run_lmjax("score", bert.name, tmp_path / "pairs.tsv", "--pairs", "--json")[0])
+    assert found == pytest.approx(vars(bert.score_pairs([("One.", "Two.")])[0]))
+
+
+def test_an_exported_mask_takes_the_space_before_it(bert, tmp_path):
+    bert.export(tmp_path / "export")
+    theirs = tokenizers.Tokenizer.from_file(str(tmp_path / "export" / "tokenizer.json"))
+    theirs, text = theirs.compile() if hasattr(theirs, "compile") else theirs, "the [MASK] is here"
+    own = bert.marks.framed(encode_with_masks(bert.tokenizer, text, bert.marks.masks))
+    assert theirs.encode(text).ids == own[:, 0].tolist()
 
 
 def test_t5_learns_pairs_and_rescoring_agrees_with_decoding(tmp_path, caplog):
