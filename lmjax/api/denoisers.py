@@ -18,14 +18,13 @@ from lmjax.config.schema import ModelConfig
 from lmjax.data.boundaries import Boundaries
 from lmjax.data.pairs import PairStream
 from lmjax.decoding.generation import Decoder
-from lmjax.decoding.prompts import next_token, read_prompts
+from lmjax.decoding.prompts import first_log_probs, next_token, read_prompts
 from lmjax.evaluation.encoding import central_spans
 from lmjax.evaluation.sentences import Score, as_scores
 from lmjax.interface import Stepper, Tokens, UserError, bucket
 from lmjax.models import bert, t5
 from lmjax.models.ends import Ids
 from lmjax.models.stepper import T5Stepper
-from lmjax.parallel import hosts
 from lmjax.parallel.devices import scoring_batch_tokens
 from lmjax.ragged import Ragged
 from lmjax.text.marks import MASK_TEXT, Marks, encode_with_masks
@@ -218,8 +217,8 @@ class T5Model(_Denoiser):
         for token in self.marks.masks[: text.count(MASK_TEXT)]:
             for place in range(LONGEST_GAP):
                 logits, state = next_token(self.stepper, state, np.array([token], np.int32))
-                row = hosts.fetch(logits)[0].astype(np.float64)
-                found += [row - np.logaddexp.reduce(row)] * (place == 0)
+                row = first_log_probs(logits)
+                found += [row] * (place == 0)
                 if (token := int(row.argmax())) in (*self.marks.masks, self.marks.last):
                     break
         return np.array(found)

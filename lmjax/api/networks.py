@@ -16,7 +16,7 @@ from lmjax.config.schema import Holdout, Level, ParallelConfig, Pooling, Serving
 from lmjax.config.settings import checked
 from lmjax.data.boundaries import Boundaries
 from lmjax.data.holdout import split
-from lmjax.decoding.prompts import read_prompts
+from lmjax.decoding.prompts import first_log_probs, read_prompts
 from lmjax.evaluation.encoding import central_spans
 from lmjax.evaluation.packing import Packer
 from lmjax.interface import Stepper, Tokens, UserError
@@ -215,8 +215,7 @@ class CausalModel(NetworkModel):
 
     def next_log_probs(self, prompt: Tokens) -> NDArray[np.float64]:
         logits, _ = read_prompts(self.stepper, [self.boundaries.prompt(prompt)], 0)
-        exact = hosts.fetch(logits)[0].astype(np.float64)
-        return np.asarray(exact - np.logaddexp.reduce(exact))
+        return first_log_probs(logits)
 
     def hidden_states(self, documents: Sequence[Tokens], stride: int | None = None) -> Sequence[NDArray[Any]]:
         """For each token, the last hidden state before it: the one that it is predicted from."""

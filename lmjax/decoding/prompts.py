@@ -5,14 +5,22 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import NDArray
 
 from lmjax.interface import Stepper, Tokens, bucket, default_stride
+from lmjax.parallel import hosts
 from lmjax.parallel.devices import compiled
 
 NO_STOP = -1
 
 _prefill = compiled(lambda stepper, *arguments: stepper.prefill(*arguments), static_argnums=3)
 next_token = compiled(lambda stepper, state, tokens: stepper.step(state, tokens))
+
+
+def first_log_probs(logits: Float[Array, "batch vocab"]) -> NDArray[np.float64]:
+    """Of the first row, on the host."""
+    exact = hosts.fetch(logits)[0].astype(np.float64)
+    return np.asarray(exact - np.logaddexp.reduce(exact))
 
 
 def last_window(prompt: Tokens, window: int) -> Tokens:

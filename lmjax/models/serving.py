@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, Int
 from lmjax.config.schema import ModelConfig, Precision, Serving
 from lmjax.interface import UserError
 from lmjax.models.arithmetic import Compact, contract
+from lmjax.native import PANEL
 from lmjax.parallel.devices import has_cpu_kernels, training_precision
 
-PANEL = 64  # columns
 LEVELS = 127
 REFINED_INPUTS = 16
 PROJECTIONS = ("query", "key", "value", "out", "up", "gated", "down")

@@ -7,7 +7,9 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils
 
-PANEL, LANES = 64, 16
+from lmjax.native import PANEL
+
+LANES = 16
 HEIGHTS = (1, 2, 4, 6)  # 6 rows fill the registers
 AHEAD = 2048  # bytes of weights asked for before they are needed
 BYTE, INT, FLOAT = ir.IntType(8), ir.IntType(32), ir.FloatType()

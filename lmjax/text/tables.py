@@ -63,7 +63,9 @@ def delimited_records(lines: Iterator[str], source: Source, text_field: str, los
     try:
         first = next(rows, None) or []
         fields = [name.strip() for name in first]
-        if text_field.isdecimal() and int(text_field) <= len(first):  # a column's number, where there is no header
+        # A column's number means that there is no header, unless the header is numbers, as pandas writes by default.
+        is_numbered = text_field in fields and all(name.isdecimal() or not name for name in fields)
+        if text_field.isdecimal() and int(text_field) <= len(first) and not is_numbered:
             fields, rows = [str(place + 1) for place in range(len(first))], itertools.chain([first], rows)
         column, number = fields.index(choose_field(fields, text_field, source)), 0
         for number, row in enumerate((row for row in rows if row is None or "".join(row).strip()), start=1):

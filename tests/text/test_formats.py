@@ -210,3 +210,9 @@ def test_folders_and_globs_of_other_file_systems():
     folder = f"memory://{os.getpid()}"
     fsspec.filesystem("memory").pipe({f"{folder}/{name}": name.encode() for name in ("b.txt", "a.md", ".env")})
     assert read_documents(folder) == ["a.md", "b.txt"] and read_documents(f"{folder}/*.txt") == ["b.txt"]
+
+
+@pytest.mark.parametrize(("content", "texts"), [("a,b\nc,d\n", ["a", "c"]), ("0,1\na,b\n", ["b"])])
+def test_a_column_by_its_number_or_by_a_header_of_numbers(tmp_path, content, texts):
+    (tmp_path / "table.csv").write_text(content)
+    assert read_documents(tmp_path / "table.csv", Reading(text_field="1")) == texts
