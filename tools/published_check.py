@@ -32,7 +32,7 @@ TEXTS = [
 ]
 EXPORTED = {"gpt2": "char", "llama-tiny": "unigram", "bert-tiny": "bpe", "t5-tiny": "bpe"}
 TOLERANCE = 1e-3
-NEW_TOKENS = 16
+NEW_TOKENS = 64
 
 
 def _logits(config: Any, params: Any, ids: Any, is_real: Any) -> Any:

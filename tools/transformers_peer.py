@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import transformers
 
-NEW_TOKENS = 16
+NEW_TOKENS = 64
 
 
 def load(name: str, dtype: Any = torch.float32) -> tuple[Any, Any]:
@@ -31,7 +31,7 @@ def answers(name: str, texts: list[str], out: Path) -> None:
     for beams in (1, 4) if model.can_generate() else ():
         for text in texts:
             ids = tokenizer(text, return_tensors="pt")["input_ids"]
-            options = {"early_stopping": "never"} if beams > 1 else {}
+            options = {"early_stopping": "never"} if beams > 1 and not is_t5 else {}
             tokens = model.generate(
                 ids,
                 attention_mask=torch.ones_like(ids),

@@ -227,6 +227,7 @@ class Model(abc.ABC):
         repetition_penalty: float = 1.0,
         beams: int = 1,
         length_penalty: float = 1.0,
+        early_stop: bool | None = None,
         samples: int = 1,
         seed: int | None = None,
         on_text: Callable[[str], object] | None = None,
@@ -256,8 +257,10 @@ class Model(abc.ABC):
         elif filters not in (Filters(), Filters(temperature=0.0)):
             raise UserError("--beams searches the model's own probabilities. Leave out the temperature and filters.")
         else:
+            # Searched to the end, an answer's mean log-probability is raised by padding it with a loop.
+            stops_early = not self.continues_prompts if early_stop is None else bool(early_stop)
             with self._failures():
-                made = list(self._decoder.search(prompts, beams, length_penalty, max_new_tokens, samples))
+                made = list(self._decoder.search(prompts, beams, length_penalty, stops_early, max_new_tokens, samples))
         if not self.continues_prompts and (cut := sum(each.tokens == max_new_tokens for each in made)):
             logging.getLogger(__name__).warning("%d answer(s) reached --max-new-tokens, and may be cut short.", cut)
         return made

@@ -36,20 +36,26 @@ class Search(NamedTuple):
     finished: Beams
 
 
-def _search(
-    stepper: Stepper, logits: Array, state: Any, new_tokens: Array, stop: Array, penalty: Array, width: int, room: int
-) -> Beams:
-    batch, vocab = logits.shape
+class Rules(NamedTuple):
+    """Traced, so that one compiled loop serves them all."""
+
+    new_tokens: Any
+    stop: Any
+    length_penalty: Any = 1.0
+    stops_early: Any = False  # a beam is judged at its present length, not at the kindest that it may reach
+
+
+def _search(stepper: Stepper, logits: Array, state: Any, rules: Rules, width: int, room: int) -> Beams:
+    (batch, vocab), (new_tokens, stop, penalty, stops_early) = logits.shape, rules
 
     def score(log_probs: Array, lengths: Array) -> Array:
         """The length counts new tokens only, the end token among them."""
         return log_probs / jnp.maximum(lengths, 1).astype(jnp.float32) ** penalty
 
-    def can_improve(search: Search) -> Array:
-        # A log-probability only falls, so the best a live beam can do is to keep it, at the kindest length.
-        hope = score(search.alive.log_probs[:, 0], jnp.where(penalty > 0, new_tokens, search.length + 1))
-        worst = score(search.finished.log_probs[:, -1], search.finished.lengths[:, -1])
-        return (search.length < new_tokens) & jnp.any(hope > worst)
+    def can_improve(alive: Beams, finished: Beams, length: Array) -> Array:
+        # A log-probability only falls, so the best a live beam can do is to keep it.
+        hoped_length = jnp.where(stops_early, length, jnp.where(penalty > 0, new_tokens, length + 1))
+        return score(alive.log_probs[:, :1], hoped_length) > score(finished.log_probs, finished.lengths)[:, -1:]
 
     def extend(search: Search) -> Search:
         totals = search.alive.log_probs[..., None] + jax.nn.log_softmax(search.logits).reshape(batch, width, vocab)
@@ -69,25 +75,25 @@ def _search(
         rows = (jnp.take_along_axis(parents, kept, 1) + width * jnp.arange(batch)[:, None]).ravel()
         branch = getattr(stepper, "branch", lambda state, rows: jax.tree.map(lambda x: x[rows], state))
         logits, state = stepper.step(branch(search.state, rows), jnp.take_along_axis(tokens, kept, 1).ravel())
-        return Search(search.length + 1, state, logits, going.take(kept), finished)
+        alive, length = going.take(kept), search.length + 1
+        return Search(length, state, logits, alive.only(can_improve(alive, finished, length)), finished)
 
     state, logits = jax.tree.map(lambda x: jnp.repeat(x, width, axis=0), (state, logits))
     shape = batch, width
     empty = Beams(jnp.zeros((*shape, room), jnp.int32), jnp.zeros(shape, jnp.int32), jnp.zeros(shape))
     start = Search(jnp.int32(0), state, logits, empty.only(jnp.arange(width) == 0), empty.only(jnp.bool(False)))
-    return jax.lax.while_loop(can_improve, extend, start).finished
+    return jax.lax.while_loop(lambda search: jnp.any(search.alive.log_probs > -jnp.inf), extend, start).finished
 
 
 search = compiled(_search, static_argnames=("width", "room"))
 
 
 def beam_search(
-    stepper: Stepper, prompts: Sequence[Tokens], width: int, length_penalty: float, new_tokens: int, stop: int
+    stepper: Stepper, prompts: Sequence[Tokens], width: int, rules: Rules
 ) -> list[list[tuple[Tokens, float]]]:
     """For each prompt, continuations with their log-probabilities, by log-probability / length ** penalty."""
-    logits, state = read_prompts(stepper, prompts, new_tokens)
-    room = bucket(new_tokens, smallest=256)
-    found = search(stepper, logits, state, new_tokens, stop, float(length_penalty), width=width, room=room)
+    logits, state = read_prompts(stepper, prompts, rules.new_tokens)
+    found = search(stepper, logits, state, rules, width=width, room=bucket(rules.new_tokens, smallest=256))
     return [
         [(tokens[:length], float(nats)) for tokens, length, nats in zip(*beams, strict=True) if np.isfinite(nats)]
         for beams in zip(*hosts.fetch(found), strict=True)

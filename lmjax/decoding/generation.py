@@ -7,15 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from lmjax.data.boundaries import Boundaries
-from lmjax.decoding.beams import beam_search
+from lmjax.decoding.beams import Rules, beam_search
 from lmjax.decoding.filters import Filters
 from lmjax.decoding.prompts import NO_STOP
 from lmjax.decoding.sampling import MAX_BURST, sample
 from lmjax.interface import Generation, Stepper, Tokens
 from lmjax.parallel import hosts
+from lmjax.parallel.devices import on_cpu
 from lmjax.text.tokenizers import Tokenizer
 
 MAX_ROWS = 32  # decoded together on one shard; bounds the cache's memory however many prompts there are
+CPU_ANSWER_ROWS = 12  # enough to keep it busy; more would wait for the longest answer
 STREAM_BURST = 4
 
 
@@ -51,15 +53,22 @@ class Decoder:
             yield from (text.finish() for text in texts)
 
     def search(
-        self, prompts: Sequence[str], beams: int, length_penalty: float, new_tokens: int, n_best: int
+        self, prompts: Sequence[str], beams: int, length_penalty: float, stops_early: bool, new_tokens: int, n_best: int
     ) -> Iterator[Generation]:
-        for group, encoded in self._batches(prompts, max(1, MAX_ROWS // beams)):
-            found = beam_search(self.stepper, encoded, beams, length_penalty, new_tokens, self._stop)
-            for prompt, ids, ranked in zip(group, encoded, found, strict=False):
+        rules = Rules(new_tokens, self._stop, float(length_penalty), stops_early)
+        found: dict[str, list[Generation]] = {}
+        rows = CPU_ANSWER_ROWS if self.boundaries.is_source and on_cpu() else MAX_ROWS
+        # Prompts of one length need the same room, and their answers end at about the same step.
+        for group, encoded in self._batches(sorted(prompts, key=len), max(1, rows // beams)):
+            for prompt, ids, ranked in zip(
+                group, encoded, beam_search(self.stepper, encoded, beams, rules), strict=False
+            ):
+                found[prompt] = []
                 for tokens, log_prob in ranked[:n_best]:
                     text = self._continuation(prompt, ids)
                     text.add(tokens, log_prob)
-                    yield text.finish()
+                    found[prompt].append(text.finish())
+        return (each for prompt in prompts for each in found[prompt])
 
     def _batches(self, prompts: Sequence[str], rows_a_shard: int) -> Iterator[tuple[Sequence[str], list[Tokens]]]:
         """Groups of prompts, and their tokens. The last is repeated until a group of several divides evenly."""

@@ -8,13 +8,12 @@ from jaxtyping import Array, Float
 
 from lmjax.native.crew import handlers
 
-for name in ("_float_product", "_int8_product", "_attention"):
-    jax.ffi.register_ffi_target(f"lmjax{name}", jax.ffi.pycapsule(handlers()[name].ctypes), platform="cpu")
+jax.ffi.register_ffi_target("lmjax", jax.ffi.pycapsule(handlers()[0].ctypes), platform="cpu")
 
 
-def _call(name: str, results: list[tuple[Any, Any]], *arguments: Array) -> Array:
+def _call(results: list[tuple[Any, Any]], *arguments: Array) -> Array:
     """Results after the first are the kernel's scratch memory."""
-    return jax.ffi.ffi_call(f"lmjax{name}", [jax.ShapeDtypeStruct(*each) for each in results])(*arguments)[0]
+    return jax.ffi.ffi_call("lmjax", [jax.ShapeDtypeStruct(*each) for each in results])(*arguments)[0]
 
 
 def panel_product(
@@ -24,10 +23,10 @@ def panel_product(
     is_int8 = panels.dtype == jnp.int8
     x = jnp.pad(x, [(0, 0), (0, panels.shape[1] * panels.shape[3] - x.shape[1])])
     results = [((len(x), columns), jnp.float32), (x.shape if is_int8 else (1,), jnp.int16), ((len(x),), jnp.float32)]
-    return _call("_int8_product" if is_int8 else "_float_product", results, x, panels, scales)
+    return _call(results, x, panels, scales)
 
 
 def attend_one(query: Array, key: Array, value: Array, additive: Array) -> Array:
     """Attention for one position of each row. The queries are already scaled."""
     results = [(query.shape, jnp.float32), ((*query.shape[:2], key.shape[2]), jnp.float32)]
-    return _call("_attention", results, query, key, value, additive)
+    return _call(results, query, key, value, additive)

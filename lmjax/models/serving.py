@@ -1,6 +1,8 @@
 """A loaded model's weights in the form that is quickest to decode with: in bfloat16, at 8 bits, or in panels."""
 
 import functools
+import importlib
+import threading
 from typing import Any
 
 import jax
@@ -79,6 +81,8 @@ def for_decoding(config: ModelConfig, params: Any, precision: Serving, devices: 
     is_in_panels = precision != "bfloat16" and uses_cpu_kernels(config, devices)
     if config.family == "lstm" or (precision == "float32" and not is_in_panels):
         return params
+    if is_in_panels:  # at first use, Numba compiles the kernels while XLA compiles what follows
+        threading.Thread(target=importlib.import_module, args=["lmjax.models.cpu_calls"]).start()
 
     def compact(kernel: Array, gains: Array | None = None, is_table: bool = False) -> Any:
         if precision == "bfloat16":

@@ -12,9 +12,8 @@ import numba
 import numpy as np
 from llvmlite import binding
 
-from lmjax.kernels import kernel
 from lmjax.native import tasks
-from lmjax.native.memory import BOARD_SYMBOL, add, answers_metadata, board, load, store, swap_if
+from lmjax.native.memory import BOARD_SYMBOL, add, answers_metadata, board, kernel, load, store, swap_if
 from lmjax.threads import cpu_cores
 
 MOST_THREADS = 16  # more add no memory bandwidth
@@ -43,10 +42,10 @@ def _take_tasks() -> bool:
             has_worked = True
 
 
-@kernel
-def _serve(frame: int, kind: int) -> int:
+def _serve(frame: int) -> int:
     if answers_metadata(frame):
         return 0
+    kind = tasks.kind_of(frame)
     if kind == tasks.INT8_PRODUCT:
         tasks.round_inputs(frame)
     count = tasks.task_count(frame, kind)
@@ -54,8 +53,11 @@ def _serve(frame: int, kind: int) -> int:
         for task in range(count):
             tasks.run_task(frame, kind, task)
         return 0
-    for place, value in ((FRAME, frame), (KIND, kind), (COUNT, count), (DONE, 0), (LEFT, count)):
-        store(board(place), value)
+    store(board(FRAME), frame)
+    store(board(KIND), kind)
+    store(board(COUNT), count)
+    store(board(DONE), 0)
+    store(board(LEFT), count)  # last, as it sets the helpers going
     for _ in range(store(board(ASLEEP), 0)):
         _wake(board(BELL))
     _take_tasks()
@@ -76,27 +78,12 @@ def _help(_: int) -> int:
         _sleep(board(BELL))
 
 
-def _float_product(frame: int) -> int:
-    return _serve(frame, tasks.FLOAT_PRODUCT)
-
-
-def _int8_product(frame: int) -> int:
-    return _serve(frame, tasks.INT8_PRODUCT)
-
-
-def _attention(frame: int) -> int:
-    return _serve(frame, tasks.ATTENTION)
-
-
 @functools.cache
-def handlers() -> dict[str, Any]:
-    """C functions for XLA, by name. The first call starts the helpers."""
-    compiled = {
-        each.__name__: numba.cfunc("int64(int64)", cache=True)(each)
-        for each in (_float_product, _int8_product, _attention, _help)
-    }
-    libc, helper = ctypes.CDLL(None), compiled["_help"]
+def handlers() -> tuple[Any, Any]:
+    """C functions: the one that XLA calls, and the one that the helpers run. The first call starts them."""
+    serve, helper = map(numba.cfunc("int64(int64)", cache=True), (_serve, _help))
+    libc = ctypes.CDLL(None)
     libc.sem_init(ctypes.c_void_p(_BOARD[BELL:].ctypes.data), 0, 0)
     for _ in range(min(cpu_cores(), MOST_THREADS) - 1):
         libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, ctypes.c_void_p(helper.address), None)
-    return compiled
+    return serve, helper

@@ -8,17 +8,21 @@ import numpy as np
 from llvmlite import ir
 from numba import int64
 
-from lmjax.kernels import kernel
-
 WORD = ir.IntType(64)
 BOARD_SYMBOL = "lmjax_crew_board"
 
 # Places, in 64-bit words, within the structures of XLA's stable C interface (xla/ffi/api/c_api.h).
-FRAME_EXTENSION, FRAME_ARGUMENTS, FRAME_RESULTS = 1, 9, 14
+FRAME_EXTENSION, FRAME_ARGUMENT_COUNT, FRAME_ARGUMENTS, FRAME_RESULTS = 1, 7, 9, 14
 BUFFER_DATA, BUFFER_SHAPE = 3, 5
 EXTENSION_KIND, EXTENSION_METADATA, METADATA_VERSION = 1, 3, 3
 METADATA_KIND = 1
 API_VERSION = 1 << 32  # 0.1, the oldest, as two 32-bit numbers
+
+# Each caller compiles its own copy of what it calls, so only the handlers are cached, and nothing else gets a wrapper.
+# Sums may be reordered, so that they can be vectorised.
+_OPTIONS: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+kernel: Any = numba.njit(fastmath={"reassoc", "contract", "nnan", "nsz", "afn"}, **_OPTIONS)
+inlined: Any = numba.njit(inline="always", **_OPTIONS)
 
 
 def _primitive(result: Any, *parameters: Any) -> Callable[..., Any]:
@@ -75,9 +79,9 @@ def board(builder: Any, word: Any) -> Any:
     return builder.ptrtoint(builder.gep(symbol, [word]), WORD)
 
 
-@kernel
-def word(address: int, index: int) -> int:
-    return load(address + 8 * index)
+@_primitive(int64, int64, int64)
+def word(builder: Any, address: Any, index: Any) -> Any:
+    return builder.load(builder.gep(_word(builder, address), [index]))
 
 
 @kernel

@@ -6,23 +6,29 @@ from typing import Any
 import numba
 import numpy as np
 
-from lmjax.native.memory import FRAME_ARGUMENTS, FRAME_RESULTS, buffer, pointer
+from lmjax.native.memory import (
+    FRAME_ARGUMENT_COUNT,
+    FRAME_ARGUMENTS,
+    FRAME_RESULTS,
+    buffer,
+    inlined,
+    kernel,
+    pointer,
+    word,
+)
 from lmjax.native.tiles import HEIGHTS, PANEL, tile, tile_room
 
 FLOAT_PRODUCT, INT8_PRODUCT, ATTENTION = range(3)
 HIDDEN_BELOW = -1e29
 ROWS_A_TASK = 96  # their inputs and one panel stay in a core's cache
 
-# Sums may be reordered, so that they can be vectorised.
-vector_kernel: Any = numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nnan", "nsz", "afn"})
 
-
-@vector_kernel
+@kernel
 def _floats(address: int, count: int) -> Any:
     return numba.carray(pointer(address), count, np.float32)
 
 
-@vector_kernel
+@kernel
 def round_inputs(frame: int) -> None:
     """To 16 bits, with a scale for each row, leaving room for any sum in 32."""
     source, shape = buffer(frame, FRAME_ARGUMENTS, 0)
@@ -42,7 +48,7 @@ def round_inputs(frame: int) -> None:
             target[index] = np.int32(np.rint(values[index] * factor))
 
 
-@vector_kernel
+@kernel
 def _multiply(frame: int, task: int, is_int8: bool) -> None:
     (inputs, shape), (panels, panels_shape) = buffer(frame, FRAME_ARGUMENTS, 0), buffer(frame, FRAME_ARGUMENTS, 1)
     (out, out_shape), rows, steps, sums = buffer(frame, FRAME_RESULTS, 0), shape[0], panels_shape[1], tile_room()
@@ -67,7 +73,7 @@ def _multiply(frame: int, task: int, is_int8: bool) -> None:
         row += count
 
 
-@vector_kernel
+@kernel
 def _attend(frame: int, task: int) -> None:
     """One scaled query. Keys that the mask hides are never read, so the cache's empty part costs nothing."""
     (queries, shape), (keys, keys_shape) = buffer(frame, FRAME_ARGUMENTS, 0), buffer(frame, FRAME_ARGUMENTS, 1)
@@ -87,7 +93,9 @@ def _attend(frame: int, task: int) -> None:
                 logit += query[index] * key[index]
             logits[place] = logit + mask[place]
             best = max(best, logits[place])
-    mixed[:], total = 0, np.float32(0)
+    total = np.float32(0)
+    for index in range(size):
+        mixed[index] = 0
     for place in range(count):
         if mask[place] > HIDDEN_BELOW:
             value, weight = (
@@ -101,7 +109,15 @@ def _attend(frame: int, task: int) -> None:
         mixed[index] /= total
 
 
-@vector_kernel
+@inlined
+def kind_of(frame: int) -> int:
+    """One handler serves all three, as each more is half a second to compile."""
+    if word(frame, FRAME_ARGUMENT_COUNT) == 4:
+        return ATTENTION
+    return INT8_PRODUCT if buffer(frame, FRAME_ARGUMENTS, 1)[1][3] == 2 else FLOAT_PRODUCT
+
+
+@inlined
 def task_count(frame: int, kind: int) -> int:
     shape = buffer(frame, FRAME_ARGUMENTS, 0)[1]
     if kind == ATTENTION:
@@ -109,7 +125,7 @@ def task_count(frame: int, kind: int) -> int:
     return -(-shape[0] // ROWS_A_TASK) * buffer(frame, FRAME_ARGUMENTS, 1)[1][0]
 
 
-@vector_kernel
+@inlined
 def run_task(frame: int, kind: int, task: int) -> None:
     if kind == ATTENTION:
         _attend(frame, task)

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import softmax
 
 from lmjax import ModelConfig
-from lmjax.decoding.beams import beam_search
+from lmjax.decoding.beams import Rules, beam_search
 from lmjax.models import serving
 from lmjax.models.stepper import GptStepper
 from lmjax.parallel.devices import has_cpu_kernels
@@ -61,7 +61,7 @@ def test_beams_that_copy_only_their_tails_equal_those_that_copy_all():
     steppers = [Copying(params, config), GptStepper(params, config)]
     steppers += [GptStepper(params, dataclasses.replace(config, has_kernels=True))] * has_cpu_kernels()
     expected, *others = (
-        [beam for row in beam_search(each, prompts, 4, 1.0, 30, -1) for beam in row] for each in steppers
+        [beam for row in beam_search(each, prompts, 4, Rules(30, -1)) for beam in row] for each in steppers
     )
     for found in others:
         assert [tokens.tolist() for tokens, _ in found] == [tokens.tolist() for tokens, _ in expected]
