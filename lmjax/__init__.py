@@ -4,6 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lmjax.api.benchmarks import benchmark as benchmark
+    from lmjax.api.finetuning import finetune as finetune
     from lmjax.api.loading import load as load
     from lmjax.api.mixtures import MixtureModel as MixtureModel
     from lmjax.api.mixtures import mix as mix
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from lmjax.study.launching import Tpu as Tpu
     from lmjax.study.launching import launch as launch
     from lmjax.study.slurm import Slurm as Slurm
+    from lmjax.tasks.task import Task as Task
     from lmjax.text.streaming import train_tokenizer as train_tokenizer
     from lmjax.text.tokenizer_files import load_tokenizer as load_tokenizer
 
@@ -33,6 +36,8 @@ __version__ = "0.1.0"
 
 # Resolved on first use, so that importing lmjax does not import JAX.
 _HOMES = {
+    "api.benchmarks": ("benchmark",),
+    "api.finetuning": ("finetune",),
     "api.loading": ("load",),
     "api.mixtures": ("MixtureModel", "mix"),
     "api.model": ("Model",),
@@ -47,6 +52,7 @@ _HOMES = {
     "study.estimates": ("plan",),
     "study.launching": ("Local", "Tpu", "launch"),
     "study.slurm": ("Slurm",),
+    "tasks.task": ("Task",),
     "text.streaming": ("train_tokenizer",),
     "text.tokenizer_files": ("load_tokenizer",),
 }

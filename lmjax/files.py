@@ -1,6 +1,7 @@
 """Writing files whole, locking folders, and reading lmjax's own versioned JSON."""
 
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from lmjax.interface import UserError
 
 PARTIAL_SUFFIX = ".partial"
 LOCK_NAME = ".lock"
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
 class Readable(Protocol):
@@ -71,6 +74,22 @@ def write_whole(path: Path, content: bytes, scratch: Path | None = None) -> None
     else:
         with replacing(path, scratch) as file:
             file.write(content)
+
+
+def json_line(record: Any) -> str:
+    """JSON has no infinity, so that is null."""
+    return _ENCODER.encode(_plain(record)) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    fields = value if isinstance(value, dict) else vars(value)
+    return {name: _plain(each) for name, each in fields.items() if name != "per_token" or each is not None}
 
 
 def write_record(path: Path, kind: str, version: int, fields: dict[str, Any]) -> None:

@@ -65,6 +65,13 @@ class Generation:
     tokens: int
 
 
+@dataclass(frozen=True)
+class Continuation:
+    logprob: float  # nats
+    tokens: int
+    is_greedy: bool | None  # whether each token was the likeliest; None unless asked for
+
+
 class Stepper(Protocol):
     """Next-token logits from pure functions. A pytree, so that it can be passed to compiled loops.
 

@@ -12,10 +12,12 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 
-from lmjax.api.model import as_texts
+from lmjax.api.model import as_texts, require_count
 from lmjax.api.networks import NetworkModel
 from lmjax.config.schema import ModelConfig
+from lmjax.config.settings import as_paths
 from lmjax.data.boundaries import Boundaries
+from lmjax.data.packed import Translation
 from lmjax.data.pairs import PairStream
 from lmjax.decoding.generation import Decoder
 from lmjax.decoding.prompts import first_log_probs, next_token, read_prompts
@@ -25,13 +27,15 @@ from lmjax.interface import Stepper, Tokens, UserError, bucket
 from lmjax.models import bert, t5
 from lmjax.models.ends import Ids
 from lmjax.models.stepper import T5Stepper
-from lmjax.parallel.devices import scoring_batch_tokens
 from lmjax.ragged import Ragged
+from lmjax.tasks.labelling import label_inputs
+from lmjax.tasks.task import Prediction, Task
 from lmjax.text.marks import MASK_TEXT, Marks, encode_with_masks
 from lmjax.text.pairs import read_pairs
 from lmjax.text.reading import Passage, documents_of
-from lmjax.text.records import Reading
-from lmjax.training.scoring import over_rows
+from lmjax.text.records import Reading, table_reading
+from lmjax.training.continuations import Verdicts, after_sources
+from lmjax.training.scoring import over_rows, packer
 
 if TYPE_CHECKING:
     from lmjax.training.held_out import Denoised
@@ -43,6 +47,21 @@ LONGEST_GAP = 16  # tokens
 
 class _Denoiser(NetworkModel):
     kind_name: str
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.task = Task.stored(self._origin.task, self.name) if self._origin.task else None
+
+    def label(
+        self, examples: Any, *, top: int = 10, text_field: str | Sequence[str] = (), **reading: Any
+    ) -> list[Prediction]:
+        require_count("top", top, 1)
+        if not self.task:
+            return super().label(examples)
+        return label_inputs(self, self.task, examples, top, table_reading(**reading), as_paths(text_field))
+
+    def predict(self, text: Any, *, top: int = 10) -> Any:
+        return self.label([text], top=top)[0] if self.task else super().predict(text, top=top)
 
     @property
     def marks(self) -> Marks:
@@ -89,6 +108,10 @@ def _follows(config: ModelConfig, params: Any, states: Array) -> Array:
     return jax.nn.softmax(bert.pair_logits(config, params, states))[:, bert.FOLLOWS]
 
 
+def _task_logits(config: ModelConfig, params: Any, items: Ids, segments: Ids) -> Array:
+    return bert.task_logits(config, params, items[..., 0], segments, items[..., 1])
+
+
 class BertModel(_Denoiser):
     kind_name = "BERT"
     _states = _bert_states
@@ -101,6 +124,12 @@ class BertModel(_Denoiser):
 
     def _framed(self, tokens: Tokens) -> Tokens:
         return self.marks.framed(tokens)
+
+    def task_logits(self, items: Sequence[Tokens]) -> list[NDArray[np.float64]]:
+        """For each token of each framed text."""
+        with self._failures():
+            found = dict(packer(_task_logits, self.config.model, self._weights, self.spread).packed(items))
+        return [found[index].astype(np.float64) for index in range(len(items))]
 
     def _require_head(self, has_it: bool, purpose: str) -> None:
         if not has_it:
@@ -178,12 +207,6 @@ def _t5_states(config: ModelConfig, params: Any, items: Ids, segments: Ids) -> A
     return t5.encode(config, params, items[..., 0], segments)
 
 
-def _target_log_probs(config: ModelConfig, params: Any, sources: Ids, outputs: Ids) -> Array:
-    """Both are padded with negative ids, and `outputs` begin with the start token."""
-    hidden, head = t5.decode(config, params, sources.clip(0), (sources >= 0).astype(int), outputs[:, :-1].clip(0))
-    return head.log_probs(hidden, outputs[:, 1:].clip(0))
-
-
 class T5Model(_Denoiser):
     kind_name = "T5"
     continues_prompts = False
@@ -226,6 +249,10 @@ class T5Model(_Denoiser):
     def _score(self, texts: Sequence[str], end: bool, per_token: bool) -> list[Score]:
         raise UserError(f"{self.name} is a T5 model, which scores a target given its source. Use --pairs.")
 
+    def after_sources(self, items: Sequence[Translation]) -> list[list[Verdicts]]:
+        with self._failures():
+            return after_sources(self.config.model, self._weights, self.spread, items)
+
     def score_pairs(self, pairs: Sequence[tuple[str, str]], *, per_token: bool = False) -> list[Any]:
         firsts, seconds = (as_texts([pair[side] for pair in pairs]) for side in (0, 1))
         sources, targets = (
@@ -234,29 +261,9 @@ class T5Model(_Denoiser):
         )
         self._require_fit(sources, "The source of pair")
         self._require_fit(targets, "The target of pair")
-        run, found = (
-            over_rows(_target_log_probs, self.config.model, self._weights, self.spread),
-            [np.zeros(0)] * len(pairs),
-        )
-        by_shape: dict[tuple[int, int], list[int]] = {}
-        for index, pair in enumerate(zip(sources, targets, strict=True)):
-            by_shape.setdefault((bucket(len(pair[0]), 32), bucket(len(pair[1]), 32)), []).append(index)
-        for (source_width, target_width), indices in by_shape.items():
-            rows = self._shards * max(
-                1, min(scoring_batch_tokens() // (source_width + target_width), bucket(len(indices), 1))
-            )
-            for first in range(0, len(indices), rows):
-                group = indices[first : first + rows]
-                inputs, outputs = (np.full((rows, width), -1, np.int32) for width in (source_width, target_width + 1))
-                outputs[:, 0] = self.marks.first
-                for row, index in enumerate(group):
-                    inputs[row, : len(sources[index])], outputs[row, 1 : len(targets[index]) + 1] = (
-                        sources[index],
-                        targets[index],
-                    )
-                with self._failures():
-                    for index, scores in zip(group, np.asarray(run(inputs, outputs), np.float64), strict=False):
-                        found[index] = scores[: len(targets[index])]
+        found = [
+            each[:, 0] for (each,) in self.after_sources(list(map(Translation, sources, zip(targets, strict=True))))
+        ]
         scores = as_scores(self.tokenizer, seconds, Ragged.of(targets), Ragged.of(found), per_token)
         return [TargetScore(**vars(each), source=source) for each, source in zip(scores, firsts, strict=True)]
 

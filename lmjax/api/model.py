@@ -20,7 +20,7 @@ from lmjax.data.boundaries import Boundaries
 from lmjax.evaluation.perplexity import Evaluation, evaluate
 from lmjax.evaluation.sentences import Score, score_sentences
 from lmjax.files import is_remote
-from lmjax.interface import Candidate, Generation, Scorer, Stepper, Tokens, UserError
+from lmjax.interface import Candidate, Continuation, Generation, Scorer, Stepper, Tokens, UserError
 from lmjax.text.formats import normalize
 from lmjax.text.marks import MASK_TEXT
 from lmjax.text.reading import DEFAULT_READING, Passage, Paths, documents_of, read_documents, read_passages
@@ -31,6 +31,7 @@ from lmjax.text.tokenizers import Tokenizer
 if TYPE_CHECKING:
     from lmjax.api.adapting import Adapted
     from lmjax.decoding.generation import Decoder
+    from lmjax.tasks.task import Prediction, Task
 
 MAX_BEAMS = 4096
 
@@ -55,6 +56,7 @@ class Model(abc.ABC):
     scorer: Scorer
     sentence_scorer: Scorer  # starts from `boundaries.sentence`
     continues_prompts = True  # if not, it answers them
+    task: "Task | None" = None  # that it was fine-tuned on
     _shards = 1
 
     @property
@@ -185,6 +187,36 @@ class Model(abc.ABC):
         """With BERT, the probability that a second text follows its first; with T5, its log-probability."""
         raise UserError("--pairs needs a BERT or a T5 model.")
 
+    def score_tokens(self, texts: Sequence[Tokens], counts: Sequence[int], greedy: bool = False) -> list[Continuation]:
+        """Of each text's last `count` tokens. A text begins as `boundaries.prompt` makes it."""
+
+        def is_greedy(text: Tokens, count: int) -> bool:
+            return all(
+                self.next_log_probs(text[1:at]).argmax() == text[at] for at in range(len(text) - count, len(text))
+            )
+
+        return [
+            Continuation(float(nats[len(nats) - count :].sum()), count, is_greedy(text, count) if greedy else None)
+            for text, count, nats in zip(
+                texts, counts, self.scorer.log_probs([each[1:] for each in texts]), strict=True
+            )
+        ]
+
+    def score_continuations(self, pairs: Sequence[tuple[str, str]], *, greedy: bool = False) -> list[Continuation]:
+        """The log-probability of each second text straight after its prompt, with no end token."""
+        prompts = as_texts([prompt.rstrip() for prompt, _ in pairs])  # a subword takes the space before it
+        distinct = list(dict.fromkeys(prompts))
+        starts = dict(zip(distinct, self.tokenizer.encode_each(distinct), strict=True))
+        wholes, texts, counts = as_texts(["".join(pair) for pair in pairs]), [], []
+        for prompt, whole, ids in zip(prompts, wholes, self.tokenizer.encode_each(wholes), strict=True):
+            start, rest = starts[prompt], ids[len(starts[prompt]) :]
+            if not np.array_equal(start, ids[: len(start)]):  # a token lies across the join
+                rest = self.tokenizer.encode(whole[len(prompt) :])
+            texts.append(np.append(self.boundaries.prompt(start), rest))
+            counts.append(len(rest))
+        with self._failures():
+            return self.score_tokens(texts, counts, greedy) if texts else []
+
     def predict(self, text: str, *, top: int = 10) -> Any:
         """The likeliest tokens after `text`, as a list of `Candidate`; or such a list for each [MASK] in it."""
         require_count("top", top, 1)
@@ -207,9 +239,19 @@ class Model(abc.ABC):
         level: Level = "sentence",
         pooling: Pooling = "mean",
         normalize: bool = False,
+        layer: int | None = None,
     ) -> Any:
-        """A network's last states: a vector for a text, an array for a list. By token, an array for each text."""
+        """A network's states after `layer` blocks, or all: a vector for a text, an array for a list.
+
+        By token, an array for each text.
+        """
         raise UserError("Only a network has hidden states to embed with.")
+
+    def label(
+        self, examples: Any, *, top: int = 10, text_field: str | Sequence[str] = (), **reading: Any
+    ) -> "list[Prediction]":
+        """With a fine-tuned model: a `Prediction` for each of a list of texts, tuples or records, or of a file's."""
+        raise UserError(f"{self.name or 'This model'} has not been fine-tuned on a task. See lmjax finetune.")
 
     def export(self, out: str | os.PathLike[str]) -> str:
         """Write a folder that transformers loads, and return its `model_type`."""

@@ -2,16 +2,18 @@
 
 import dataclasses
 import functools
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from lmjax.api.model import Model, as_texts
+from lmjax.api.model import Model, as_texts, require_count
 from lmjax.config.schema import Holdout, Level, ParallelConfig, Pooling, Serving
 from lmjax.config.settings import checked
 from lmjax.data.boundaries import Boundaries
@@ -19,7 +21,8 @@ from lmjax.data.holdout import split
 from lmjax.decoding.prompts import first_log_probs, read_prompts
 from lmjax.evaluation.encoding import central_spans
 from lmjax.evaluation.packing import Packer
-from lmjax.interface import Stepper, Tokens, UserError
+from lmjax.hub.importing import Published
+from lmjax.interface import Continuation, Stepper, Tokens, UserError, default_stride
 from lmjax.models.footprint import place_for_inference
 from lmjax.models.lstm import LstmStepper
 from lmjax.models.networks import count_params, param_shapes, param_specs
@@ -33,11 +36,14 @@ from lmjax.runs.metrics import Row, read_metrics
 from lmjax.text.marks import marks_of, with_marks
 from lmjax.text.reading import read_documents
 from lmjax.text.records import Reading
+from lmjax.training.continuations import after_prompts
 from lmjax.training.origins import Origin, SavedRun
 from lmjax.training.scoring import last_states, network_scorer, packer
 
 if TYPE_CHECKING:
     from lmjax.runs.checkpoints import Checkpoint
+
+log = logging.getLogger(__name__)
 
 TEXTS_AT_ONCE = 8192
 
@@ -51,15 +57,14 @@ class NetworkModel(Model):
         self._origin, self.precision = origin, precision
         family = origin.model_settings.get("model.family", "transformer")
         self.tokenizer = with_marks(origin.tokenizer, family)
-        settings = (origin.run.settings if isinstance(origin, SavedRun) else {}) | origin.model_settings
+        run = None if isinstance(origin, Published) else origin.run
+        settings = (run.settings if run else {}) | origin.model_settings
         marks = marks_of(self.tokenizer, family)
         self.config = configure(settings, self.tokenizer.vocab_size, arithmetic_for(precision), marks)
-        self.boundaries = Boundaries.of(
-            self.tokenizer, origin.run.text_kind if isinstance(origin, SavedRun) else "sentences"
-        )
+        self.boundaries = Boundaries.of(self.tokenizer, run.text_kind if run else "sentences")
         self.spread = Spread.of(*place_for_inference(self.config.model, parallel, local_hardware()).shape)
         self._shards = self.spread.batch_shards
-        self._call(name, is_path=isinstance(origin, SavedRun) or Path(name).expanduser().exists())
+        self._call(name, is_path=bool(run) or Path(name).expanduser().exists())
         # Read now, so that a damaged file is found by `load`. At a lower precision, the float32 weights are not kept.
         self._weights = self.params if precision == "float32" else self._compact(self._restored())
 
@@ -136,6 +141,28 @@ class NetworkModel(Model):
     def _reader(self) -> Packer:
         return packer(type(self)._states, self.config.model, self._weights, self.spread)
 
+    def _up_to(self, layer: int | None) -> Packer:
+        """A reader that stops after so many blocks."""
+        model = self.config.model
+        if layer is None:
+            return self._reader
+        if model.family == "lstm":
+            raise UserError("--layer is for transformers.")
+        require_count("layer", layer, 1, self.depth)
+
+        def first_blocks(path: Any, x: Any) -> Any:
+            keys = [getattr(each, "key", None) for each in path]
+            return x[:layer] if "blocks" in keys and "decoder" not in keys else x
+
+        short = dataclasses.replace(model, **{"encoder_layers" if model.family == "t5" else "layers": layer})
+        return packer(type(self)._states, short, jax.tree.map_with_path(first_blocks, self._weights), self.spread)
+
+    @property
+    def depth(self) -> int:
+        """The blocks that `embed` can read."""
+        model = self.config.model
+        return (model.family == "t5" and model.encoder_layers) or model.layers
+
     def _framed(self, tokens: Tokens) -> Tokens:
         """An item for `_reader`: the tokens among those that the model reads around them."""
         return np.append(np.int32(self.boundaries.opening), tokens)[:, None]
@@ -145,11 +172,11 @@ class NetworkModel(Model):
         """The most tokens of text in one window."""
         return self._reader.window - len(self._framed(np.zeros(0, np.int32)))
 
-    def _token_states(self, texts: Sequence[Tokens]) -> Iterator[tuple[int, int, NDArray[np.float32]]]:
+    def _token_states(self, texts: Sequence[Tokens], reader: Packer) -> Iterator[tuple[int, int, NDArray[np.float32]]]:
         """Parts of each text's states, frame included: the text's index, the part's first place, and the part."""
         room, before = self._room, int(np.argmax(self._framed(np.array([-1], np.int32))[:, 0] < 0))
         spans = [(index, span) for index, text in enumerate(texts) for span in central_spans(max(1, len(text)), room)]
-        for number, states in self._reader.packed([self._framed(texts[index][span.seen]) for index, span in spans]):
+        for number, states in reader.packed([self._framed(texts[index][span.seen]) for index, span in spans]):
             index, span = spans[number]
             first = span.own.start + before if span.kept.start else 0
             last = span.own.stop + before if span.kept.stop < len(texts[index]) else None
@@ -162,17 +189,19 @@ class NetworkModel(Model):
         level: Level = "sentence",
         pooling: Pooling = "mean",
         normalize: bool = False,
+        layer: int | None = None,
     ) -> Any:
         if level not in ("token", "sentence", "document") or pooling not in ("mean", "first", "last"):
             raise UserError("--level is token, sentence or document, and --pooling is mean, first or last.")
         texts, width, frame = as_texts(text), self.config.model.width, self._reader.window - self._room
         made: list[Any] = []
+        reader = self._up_to(layer)
         for start in range(0, len(texts), TEXTS_AT_ONCE):
             encoded = self.tokenizer.encode_each(texts[start : start + TEXTS_AT_ONCE])
             lengths = [len(each) + frame for each in encoded]
             vectors = [np.zeros((length, width) if level == "token" else width, np.float32) for length in lengths]
             with self._failures():
-                for index, first, states in self._token_states(encoded):
+                for index, first, states in self._token_states(encoded, reader):
                     if level == "token":
                         vectors[index][first : first + len(states)] = states
                     elif pooling == "mean":
@@ -195,7 +224,8 @@ class NetworkModel(Model):
         if "://" in str(out) or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
             raise UserError(f"--out {out} must be a local folder that is new or empty.")
         params = hosts.fetch(self.params)
-        hosts.on_lead(lambda: write_folder(folder, kind, self.config.model, params, self.tokenizer, self.boundaries))
+        parts = self.config.model, params, self.tokenizer, self.boundaries, self._origin.task
+        hosts.on_lead(lambda: write_folder(folder, kind, *parts))
         return kind
 
 
@@ -212,6 +242,27 @@ class CausalModel(NetworkModel):
     @functools.cached_property
     def stepper(self) -> Stepper:
         return self._stepper(LstmStepper if self.config.model.family == "lstm" else GptStepper)
+
+    def score_tokens(self, texts: Sequence[Tokens], counts: Sequence[int], greedy: bool = False) -> list[Continuation]:
+        window, parts = self.scorer.window, []
+        for index, (text, count) in enumerate(zip(texts, counts, strict=True)):
+            while count:
+                taken = count if count <= window else default_stride(window)
+                parts.append((index, text[-window - 1 :], taken))
+                text, count = text[:-taken], count - taken
+        if cut := sum(len(text) > window + 1 for text in texts):
+            log.warning(
+                "%d of %d texts are longer than the %d tokens that are read, from the end.", cut, len(texts), window
+            )
+        found = after_prompts(
+            self.config.model, self._weights, self.spread, *([each[at] for each in parts] for at in (1, 2))
+        )
+        sums = np.zeros((len(texts), 2))
+        for (index, _, _), verdicts in zip(parts, found, strict=True):
+            sums[index] += verdicts.sum(0)
+        return [
+            Continuation(nats, count, best == count) for (nats, best), count in zip(sums.tolist(), counts, strict=True)
+        ]
 
     def next_log_probs(self, prompt: Tokens) -> NDArray[np.float64]:
         logits, _ = read_prompts(self.stepper, [self.boundaries.prompt(prompt)], 0)

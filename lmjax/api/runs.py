@@ -15,7 +15,7 @@ from lmjax.parallel import hosts
 from lmjax.parallel.devices import prepare_process
 from lmjax.text.reading import Paths
 from lmjax.text.sources import short_name
-from lmjax.training.origins import SavedRun, open_origin
+from lmjax.training.origins import Origin, SavedRun, open_origin
 
 KINDS: dict[str, type[NetworkModel]] = {"bert": BertModel, "t5": T5Model}
 
@@ -26,6 +26,10 @@ def load_network(name: str, plugin: Plugins, precision: Serving, parallel: Paral
     origin = open_origin(name, plugin)
     if isinstance(origin, SavedRun) and (warning := origin.run.changed_code(plugin)):
         logging.getLogger(__name__).warning(warning)
+    return as_model(name, origin, precision, parallel)
+
+
+def as_model(name: str, origin: Origin, precision: Serving, parallel: ParallelConfig) -> NetworkModel:
     return KINDS.get(origin.model_settings.get("model.family", ""), CausalModel)(name, origin, precision, parallel)  # type: ignore[abstract]
 
 
@@ -44,6 +48,7 @@ def train(
     `settings` are the flags of `lmjax train`, such as `steps=500, model={"layers": 2}`.
     """
     # Imported here, so that loading a model does not wait for Optax.
+    from lmjax.api.benchmarks import with_benchmarks
     from lmjax.training.loop import run_job
     from lmjax.training.progress import Reporter
     from lmjax.training.setup import prepare_job
@@ -54,7 +59,7 @@ def train(
     folder = as_path(out) if out else Path("runs", short_name(asked["data"][0]) if "data" in asked else "demo")
     reporter = Reporter(quiet or not hosts.is_lead())
     with hosts.explained_failures():
-        job = prepare_job(folder, asked, plugin)
+        job = with_benchmarks(prepare_job(folder, asked, plugin))
         run_job(job, reporter)
     parts = [part for part in flatten(job.config).values() if callable(part)]
     model = load_network(str(folder), parts, "float32", job.config.parallel)

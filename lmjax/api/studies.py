@@ -148,6 +148,7 @@ def sweep(
     `settings` are the base, as for `train`. `variants` maps names to changes from it. `grid` maps settings to lists of
     values, all of whose combinations are run, or `random` of them. `tokens` or `flops` is a budget in place of steps.
     """
+    from lmjax.api.benchmarks import with_benchmarks
     from lmjax.parallel import hosts
     from lmjax.parallel.devices import prepare_process
     from lmjax.study.sweeps import Sweep
@@ -165,7 +166,7 @@ def sweep(
 
     prepare_process()
     hosts.join(ParallelConfig(**group(base, "parallel")))
-    running = Sweep(folder, design, plugin, Reporter(quiet or not hosts.is_lead(), is_brief=True))
+    running = Sweep(folder, design, plugin, Reporter(quiet or not hosts.is_lead(), is_brief=True), with_benchmarks)
     with running.holding_folder(), hosts.explained_failures():
         running.run(asked)
         found = read_variants([str(folder)])

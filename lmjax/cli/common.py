@@ -1,7 +1,5 @@
 """What the commands share: parsing, and printing results."""
 
-import json
-import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,6 +7,7 @@ from typing import Annotated, Any
 
 import tyro
 
+from lmjax.files import json_line
 from lmjax.interface import UserError, suggestion
 from lmjax.study.tables import Table
 
@@ -33,6 +32,8 @@ Samples = Annotated[bool, option("Show a sample of each variant.")]
 Encoding = Annotated[str, option("Text encoding of the files.")]
 TextField = Annotated[str, option("The field or column that holds a record's text.")]
 Strict = Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Stop at a damaged record instead of reporting it.")]
+Delimiter = Annotated[str | None, option("Between a table's fields: a character, or tab. Default: by its header.")]
+SkipRows = Annotated[int, option("Lines to skip at the top of a table.")]
 Data = Annotated[tuple[str, ...], option("Files, folders, globs, URLs or hf:NAME[:CONFIG[:SPLIT]].", "PATH ...")]
 LIST_FLAGS = (
     "--data",
@@ -45,9 +46,11 @@ LIST_FLAGS = (
     "--tune",
     "--variant",
     "--vary",
+    "--tasks",
+    "--benchmark",
+    "--benchmark-data",
+    "--choice-field",
 )
-
-_ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
 def _join_repeats(arguments: list[str]) -> list[str]:
@@ -91,24 +94,8 @@ def argument_text(argument: str) -> str:
         raise UserError(f"The argument {argument!r} is not UTF-8 text. Set the terminal to UTF-8.") from error
 
 
-def json_line(record: Any) -> str:
-    """JSON has no infinity, so that is null."""
-    return _ENCODER.encode(_plain(record)) + "\n"
-
-
 def print_json(record: Any) -> None:
     print(json_line(record), end="")
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if value is None or isinstance(value, (str, int)):
-        return value
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    fields = value if isinstance(value, dict) else vars(value)
-    return {name: _plain(each) for name, each in fields.items() if name != "per_token" or each is not None}
 
 
 def print_fields(fields: dict[str, Any]) -> None:

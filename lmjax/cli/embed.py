@@ -23,6 +23,7 @@ def command(
     ] = "sentence",
     pooling: Annotated[Pooling, option("Which of a text's token vectors make its own.")] = "mean",
     normalize: Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Scale each vector to length 1.")] = False,
+    layer: Annotated[int | None, option("Take the states after this many blocks. Default: all.")] = None,
     out: Annotated[Path | None, option("Write a NumPy array, a row a vector. Default: print them.", "FILE.npy")] = None,
     precision: Serving = "float32",
     encoding: Encoding = "utf-8",
@@ -32,7 +33,7 @@ def command(
     parallel: Parallel = EVERY_DEVICE,
     json: Json = False,
 ) -> None:
-    """Vectors from a network's last layer."""
+    """Vectors from a network's hidden states."""
     import numpy as np
 
     from lmjax.text.reading import read_documents, read_lines
@@ -47,7 +48,7 @@ def command(
     texts = loaded.from_lead(
         lambda: read_documents(file, how, "valid") if level == "document" else read_lines(file, how)
     )
-    vectors = loaded.embed(texts, level=level, pooling=pooling, normalize=normalize)
+    vectors = loaded.embed(texts, level=level, pooling=pooling, normalize=normalize, layer=layer)
     if out:
         np.save(array := io.BytesIO(), np.concatenate(vectors) if level == "token" and texts else vectors)
         loaded.from_lead(lambda: write_whole(out, array.getvalue()) or [])  # type: ignore[func-returns-value]

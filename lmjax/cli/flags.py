@@ -12,7 +12,7 @@ from lmjax.config.settings import FIELDS, GROUPS, value_type
 Field = tuple[str, Any, Any]  # name, type, default
 
 
-def _flag(key: str) -> Field:
+def setting_flag(key: str) -> Field:
     field, kind = FIELDS[key], value_type(key)
     text = field.metadata["help"]
     if "Default:" not in text:
@@ -26,7 +26,7 @@ def _flags(name: str, doc: str, fields: Iterable[Field]) -> Any:
 
 
 def group_flags(name: str) -> Any:
-    return _flags(name, GROUPS[name].__doc__, (_flag(key) for key in FIELDS if key.startswith(f"{name}.")))
+    return _flags(name, GROUPS[name].__doc__, (setting_flag(key) for key in FIELDS if key.startswith(f"{name}.")))
 
 
 Parallel: Any = group_flags("parallel")
@@ -40,7 +40,7 @@ def parse_settings(name: str, doc: str, own: Iterable[Field], arguments: list[st
         *own,
         ("preset", Annotated[str | None, option(f"One of {', '.join(PRESETS)}. Default: none.", "NAME")], None),
         ("config", Annotated[str | None, option("A TOML file of settings. Default: none.", "FILE")], None),
-        *(_flag(key) for key in FIELDS if "." not in key),
+        *(setting_flag(key) for key in FIELDS if "." not in key),
         ("json", Json, False),
         *((group, flags, flags()) for group, flags in groups.items()),
     ]

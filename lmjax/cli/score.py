@@ -7,9 +7,10 @@ from typing import Annotated, Any
 import tyro
 
 import lmjax
-from lmjax.cli.common import Encoding, Json, ModelName, Plugins, Strict, TextField, json_line, option, parse
+from lmjax.cli.common import Encoding, Json, ModelName, Plugins, Strict, TextField, option, parse
 from lmjax.cli.flags import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Serving
+from lmjax.files import json_line
 from lmjax.interface import UserError
 from lmjax.text.showing import visible
 

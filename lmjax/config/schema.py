@@ -26,6 +26,7 @@ Smoothing: TypeAlias = Literal[
     "add-one",
     "mle",
 ]
+HeadKind: TypeAlias = Literal["classification", "regression", "choice", "tagging", "spans"]
 Shuffle: TypeAlias = Literal["rows", "blocks"]
 GATED_MLPS = ("swiglu", "geglu")
 MASKED_SHARE = 0.15  # of the tokens, in BERT's and T5's pre-training
@@ -69,6 +70,9 @@ class ModelConfig:
     text_types: int = setting(2, "BERT's embeddings that tell a pair's texts apart.")
     word_head: bool = setting(True, "BERT has a head for masked tokens.")
     sentence_head: bool = setting(True, "BERT has a head for next sentences, and is trained on pairs.")
+    task_head: HeadKind | None = setting(None, "BERT's head for a task; lmjax finetune sets it. Default: none.")
+    classes: int = setting(1, "Outputs of that head.", low=1)
+    pooler: Literal["tanh", "relu"] = setting("tanh", "Activation before a head that judges a whole text.")
     logit_cap: float | None = setting(None, "Soft-cap logits at this size with tanh. Default: no cap.", low=1e-3)
     token_shift: int = setting(2, "Mix this many earlier positions into each branch's input.", high=16)
     ngram_order: int = setting(1, "Add hashed embeddings of the last 2 to this many tokens; 1 is off.", low=1, high=16)
@@ -202,6 +206,9 @@ class TrainConfig:
     eval_every: int = setting(250, "Steps between evaluations, each saved. Default: by cost.", low=1, may_change=True)
     keep: int = setting(1, "Latest checkpoints to keep, beside the best.", low=1, may_change=True)
     profile: int = setting(0, "Write a profiler trace of this many steps.", may_change=True)
+    benchmark: tuple[str, ...] = setting((), "Tasks to score at each evaluation. Default: none.", may_change=True)
+    benchmark_data: tuple[str, ...] = setting((), "Folders with their files. Default: the hub.", may_change=True)
+    benchmark_limit: int | None = setting(None, "Examples of each to score. Default: all.", low=1, may_change=True)
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
     optimizer: OptimizerConfig = dataclasses.field(default_factory=OptimizerConfig)
     parallel: ParallelConfig = dataclasses.field(default_factory=ParallelConfig)

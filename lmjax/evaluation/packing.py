@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from lmjax.interface import Tokens, bucket
 
 PACKED_WIDTH = 128  # wide enough to fill well, and narrow enough for attention to cost little
+ATTENTION_PARITY = 1000  # the width at which it costs about as much as all the rest
 
 
 def fill_rows(lengths: Sequence[int], width: int) -> list[list[int]]:
@@ -34,6 +35,25 @@ def fill_rows(lengths: Sequence[int], width: int) -> list[list[int]]:
     return rows
 
 
+def plan_rows(lengths: Sequence[int], window: int) -> Iterator[tuple[int, list[list[int]]]]:
+    """Widths, each with its rows. Only long items get wide rows, and short ones fill their gaps."""
+    narrowest, waiting = min(PACKED_WIDTH, bucket(sum(lengths))), list(range(len(lengths)))
+    while waiting:
+        sizes = [lengths[index] for index in waiting]
+        needed, plans = bucket(max(sizes), narrowest), []
+        for width in dict.fromkeys(min(each, window) for each in (needed, 2 * needed)):
+            rows = [row for row in fill_rows(sizes, width) if needed == narrowest or sizes[row[0]] > needed // 2]
+            cost = len(rows) * width * (1 + width / ATTENTION_PARITY) / sum(sizes[each] for row in rows for each in row)
+            plans.append((cost, width, [[waiting[each] for each in row] for row in rows]))
+        _, width, rows = min(plans)
+        yield width, rows
+        waiting = sorted(set(waiting).difference(*rows))
+
+
+def rows_a_batch(rows: int, width: int, batch_tokens: int, shards: int) -> int:
+    return shards * max(1, min(batch_tokens // width, bucket(-(-rows // shards), smallest=1)))
+
+
 @dataclass(frozen=True)
 class Packer:
     """An item has a row a token, and a column for each thing that the model is told of it, such as its id."""
@@ -47,7 +67,7 @@ class Packer:
         self, items: Sequence[Tokens], rows: Sequence[Sequence[int]], width: int, with_segments: bool
     ) -> Iterator[tuple[int, NDArray[Any]]]:
         """Each item's index and results. Padding is segment 0."""
-        count = self.shards * max(1, min(self.batch_tokens // width, bucket(-(-len(rows) // self.shards), smallest=1)))
+        count = rows_a_batch(len(rows), width, self.batch_tokens, self.shards)
         for first in range(0, len(rows), count):
             inputs, segments = np.zeros((count, width, items[0].shape[1]), np.int32), np.zeros((count, width), np.int32)
             places = []
@@ -62,10 +82,5 @@ class Packer:
 
     def packed(self, items: Sequence[Tokens]) -> Iterator[tuple[int, NDArray[Any]]]:
         """In no set order. No item is longer than the window."""
-        narrowest = min(PACKED_WIDTH, bucket(sum(map(len, items))))
-        by_width: dict[int, list[int]] = defaultdict(list)
-        for index, item in enumerate(items):
-            by_width[min(bucket(len(item), narrowest), self.window)].append(index)
-        for width, indices in by_width.items():
-            rows = fill_rows([len(items[index]) for index in indices], width)
-            yield from self.in_rows(items, [[indices[each] for each in row] for row in rows], width, True)
+        for width, rows in plan_rows(list(map(len, items)), self.window):
+            yield from self.in_rows(items, rows, width, True)

@@ -48,6 +48,7 @@ def _obstacles(family: Family, model: ModelConfig) -> list[str]:
     if model.family == "bert":
         wanted["text_types"] = [model.text_types or 2] if "text_types" in free else [0]
         wanted["sentence_head"] = [False, "sentence_head/pooler" in family.weights]
+        wanted["pooler"] = [needed["pooler"]]
     if not isinstance(model.attention, str):
         wanted["attention"] = ["auto"]
     return [
@@ -77,7 +78,7 @@ def choose_family(model: ModelConfig, tokenizer: Tokenizer) -> str:
 
 
 def _config(kind: str, model: ModelConfig, tokenizer: Tokenizer, boundaries: Boundaries) -> dict[str, Any]:
-    family, own = FAMILIES[kind], _resolved(model)
+    family, own = FAMILIES[kind].with_head(model.task_head), _resolved(model)
     own["context"] += family.unused_positions
     mlp_key, mlps = family.mlp
     config = {
@@ -138,15 +139,27 @@ def _unstacked(params: Any) -> dict[str, Any]:
 
 
 def write_folder(
-    out: Path, kind: str, model: ModelConfig, params: Any, tokenizer: Tokenizer, boundaries: Boundaries
+    out: Path,
+    kind: str,
+    model: ModelConfig,
+    params: Any,
+    tokenizer: Tokenizer,
+    boundaries: Boundaries,
+    task: dict[str, Any] | None = None,
 ) -> None:
     """`out` appears whole or not at all."""
     import safetensors.numpy
 
     config, flat = _config(kind, model, tokenizer, boundaries), _unstacked(params)
+    if task and model.task_head:
+        labels = task["labels"] or [f"LABEL_{index}" for index in range(model.classes)]
+        config |= {"id2label": dict(enumerate(labels)), "label2id": {name: index for index, name in enumerate(labels)}}
+        mean, deviation = task.get("scale", (0.0, 1.0))
+        for name, shift in (("kernel", 0), ("bias", mean)):
+            flat[f"task_head/classes/{name}"] = flat[f"task_head/classes/{name}"] * deviation + shift
     arrays = {
         place.name: place.to_theirs(np.concatenate([flat[path] for path in paths], -1))
-        for place, paths in places(FAMILIES[kind], config, model, flat).items()
+        for place, paths in places(FAMILIES[kind].with_head(model.task_head), config, model, flat).items()
     }
     if model.family == "bert" and not model.tied_head and model.word_head:  # untied, they look for the bias here too
         weights = FAMILIES[kind].weights

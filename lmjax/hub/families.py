@@ -1,5 +1,6 @@
 """Each published family as data: how its config maps to lmjax's settings, and what its weights are called."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,13 @@ PLAIN_MLPS = {
     "gelu": "gelu",
     "relu": "relu",
     "relu2": "relu2",
+}
+TASK_ARCHITECTURES = {
+    "classification": "ForSequenceClassification",
+    "regression": "ForSequenceClassification",
+    "choice": "ForMultipleChoice",
+    "tagging": "ForTokenClassification",
+    "spans": "ForQuestionAnswering",
 }
 
 
@@ -29,6 +37,18 @@ class Family:
     has_transposed_kernels: bool = True
     unused_positions: int = 0
     exported: Mapping[str, Any] = field(default_factory=dict)
+    classifier: tuple[str, str] = ("", "")  # their pooler and last layer, in a head that judges a whole text
+
+    def with_head(self, kind: str | None) -> "Family":
+        if kind is None:
+            return self
+        pooler, classes = self.classifier
+        if kind == "choice" and pooler == "classifier.dense":  # RoBERTa's choices use its plain pooler
+            pooler, classes = f"{self.prefix}pooler.dense", "classifier"
+        classes = {"tagging": "classifier", "spans": "qa_outputs"}.get(kind, classes)
+        architecture = self.architecture.replace("ForMaskedLM", TASK_ARCHITECTURES[kind])
+        weights = {**self.weights, "task_head/pooler": pooler, "task_head/classes": classes}
+        return dataclasses.replace(self, architecture=architecture, weights=weights)
 
 
 def _blocks(ours: str, theirs: str, names: Mapping[str, str]) -> dict[str, str]:
@@ -161,13 +181,15 @@ BERT = _bert(
         *(f"cls.predictions.{name}" for name in ("transform.dense", "transform.LayerNorm", "bias", "decoder.weight"))
     )
     | {"sentence_head/pooler": "bert.pooler.dense", "sentence_head/classes": "cls.seq_relationship"},
+    classifier=("bert.pooler.dense", "classifier"),
 )
 ROBERTA_HEAD = _word_head("lm_head.dense", "lm_head.layer_norm", "lm_head.bias", "lm_head.decoder.weight")
+ROBERTA: dict[str, Any] = {"unused_positions": 2, "classifier": ("classifier.dense", "classifier.out_proj")}
 
 DISTILBERT = Family(
     architecture="DistilBertForMaskedLM",
     prefix="distilbert.",
-    block=BERT_BLOCK | {"text_types": 0, "norm_epsilon": 1e-12},
+    block=BERT_BLOCK | {"text_types": 0, "norm_epsilon": 1e-12, "pooler": "relu"},
     keys={
         "n_layers": ("layers", 6),
         "dim": ("width", 768),
@@ -196,6 +218,7 @@ DISTILBERT = Family(
         **_word_head("vocab_transform", "vocab_layer_norm", "vocab_projector.bias", "vocab_projector.weight"),
     },
     last_norm="word_head/norm",
+    classifier=("pre_classifier", "classifier"),
 )
 
 
@@ -246,7 +269,7 @@ FAMILIES = {
     "llama": LLAMA,
     "bert": BERT,
     "distilbert": DISTILBERT,
-    "roberta": _bert("RobertaForMaskedLM", "roberta", ROBERTA_HEAD, unused_positions=2),
-    "xlm-roberta": _bert("XLMRobertaForMaskedLM", "roberta", ROBERTA_HEAD, unused_positions=2),
+    "roberta": _bert("RobertaForMaskedLM", "roberta", ROBERTA_HEAD, **ROBERTA),
+    "xlm-roberta": _bert("XLMRobertaForMaskedLM", "roberta", ROBERTA_HEAD, **ROBERTA),
     "t5": T5,
 }

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from lmjax.config.schema import ModelConfig
 from lmjax.config.settings import Settings, flatten
-from lmjax.hub.families import FAMILIES, NO_DEFAULT
+from lmjax.hub.families import FAMILIES, NO_DEFAULT, TASK_ARCHITECTURES
 from lmjax.hub.translation import places
 from lmjax.interface import UserError
 from lmjax.text.model_files import ModelFiles
@@ -42,9 +42,29 @@ class Published:
         self.name, self._files, self.config = files.name, files, files.config()
         if str(kind := self.config.get("model_type")) not in FAMILIES:
             raise UserError(f"{self.name} has model_type {kind}, and lmjax implements {', '.join(FAMILIES)}.")
-        self.family = FAMILIES[str(kind)]
+        self._head = self._head_kind() if FAMILIES[str(kind)].block.get("family") == "bert" else None
+        self.family = FAMILIES[str(kind)].with_head(self._head)
         self._mapped = self._map_config()  # before anything large is downloaded
         self.tokenizer = PublishedTokenizer.of(files)
+
+    def _head_kind(self) -> str | None:
+        architectures, problem = str(self.config.get("architectures")), self.config.get("problem_type")
+        kind = next((kind for kind, ending in TASK_ARCHITECTURES.items() if ending in architectures), None)
+        if kind == "classification" and problem == "multi_label_classification":
+            return None  # not implemented, so it is a model without a head
+        return "regression" if kind == "classification" and len(self._labels) == 1 else kind
+
+    @property
+    def _labels(self) -> list[str]:
+        names = self.config.get("id2label") or {}
+        count = len(names) or self.config.get("num_labels", 2)
+        return [str(names.get(str(index), f"LABEL_{index}")) for index in range(count)]
+
+    @property
+    def task(self) -> dict[str, Any] | None:
+        """What its head does, as the fields of a `Task`."""
+        labels = self._labels if self._head in ("classification", "tagging") else []
+        return {"name": "", "kind": self._head, "labels": labels} if self._head else None
 
     def _map_config(self) -> dict[str, Any]:
         family, config = self.family, dict(self.config)
@@ -131,6 +151,8 @@ class Published:
             model["tied_head"] = np.array_equal(self._array(weights[head]), self._array(weights["embedding"]))
         if model.get("family") == "bert":
             model |= {"word_head": self._has("word_head/dense"), "sentence_head": self._has("sentence_head/classes")}
+        if self._head:
+            model |= {"task_head": self._head, "classes": 1 if self._head == "choice" else len(self._labels)}
         try:
             settings = flatten({"model": model})
         except UserError as error:

@@ -32,7 +32,9 @@ class Mask:
     keys: int = struct.field(pytree_node=False)
     window: int | None = struct.field(pytree_node=False)
     is_causal: bool = struct.field(pytree_node=False, default=True)
-    is_real: Int[Array, "batch keys"] | None = None  # 0 for the padding of a source
+    is_real: Int[Array, "batch keys"] | None = None  # 0 for the padding of a source; packed sources count from 1
+    reads: Int[Array, "batch time"] | None = None  # which of those each query reads
+    descendants: Int[Array, "batch keys"] | None = None  # in a tree of texts: how many of the next tokens follow a key
 
     def allowed(self) -> Bool[Array, "batch 1 time keys"]:
         distance = self.queries[:, None, :, None] - jnp.arange(self.keys)
@@ -40,6 +42,10 @@ class Mask:
         allowed = (distance > (-1 if self.is_causal else -reach)) & (distance < reach)
         if self.is_real is not None:
             allowed &= self.is_real[:, None, None, :] > 0
+        if self.reads is not None and self.is_real is not None:
+            allowed &= self.is_real[:, None, None, :] == self.reads[:, None, :, None]
+        if self.descendants is not None:
+            allowed &= distance <= self.descendants[:, None, None, :]
         if self.segments is not None:
             allowed &= self.segments[:, None, :, None] == self.segments[:, None, None, :]
         return allowed
@@ -139,7 +145,8 @@ def _suits_cudnn(config: ModelConfig, mask: Mask) -> bool:
 
 
 def _suits_splash(mask: Mask) -> bool:
-    return mask.queries.shape[1] == mask.keys and mask.keys % 128 == 0 and mask.bias is None and mask.is_causal
+    is_plain = mask.bias is None and mask.descendants is None and mask.is_causal
+    return mask.queries.shape[1] == mask.keys and mask.keys % 128 == 0 and is_plain
 
 
 def splash(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask) -> Heads:

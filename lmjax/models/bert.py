@@ -1,4 +1,4 @@
-"""An encoder, with heads for masked tokens and for sentence pairs."""
+"""An encoder, with heads for masked tokens, for sentence pairs and for a task."""
 
 import dataclasses
 from typing import Any
@@ -11,12 +11,13 @@ from lmjax.config.schema import ModelConfig
 from lmjax.models.block import Stream
 from lmjax.models.ends import TABLE_AXES, Ids, output_layer
 from lmjax.models.head import Head
-from lmjax.models.layers import Linear, Norm, look_up, normal
+from lmjax.models.layers import Linear, Norm, dropout, look_up, normal
 from lmjax.models.mlps import gelu
 from lmjax.models.positions import embedding_scale
 from lmjax.models.stack import Seeds, embed, run_stack, token_table
 
 FOLLOWS, UNRELATED = 0, 1  # the sentence head's classes
+POOLERS: dict[str, Any] = {"tanh": jnp.tanh, "relu": nn.relu}
 
 
 class WordHead(nn.Module):
@@ -28,13 +29,23 @@ class WordHead(nn.Module):
         return output_layer(self, self.config, Norm(self.config, name="norm")(x), table, seeds)
 
 
-class SentenceHead(nn.Module):
+class Classifier(nn.Module):
     config: ModelConfig
+    classes: int
+    is_pooled: bool = True
 
     @nn.compact
-    def __call__(self, first: Float[Array, "... width"]) -> Float[Array, "... 2"]:
-        pooled = jnp.tanh(Linear(self.config, self.config.width, name="pooler")(first).astype(jnp.float32))
-        return Linear(self.config, 2, name="classes")(pooled).astype(jnp.float32)
+    def __call__(self, x: Float[Array, "... width"], seeds: Seeds = None) -> Float[Array, "... classes"]:
+        config = self.config
+        if self.is_pooled:
+            x = POOLERS[config.pooler](Linear(config, config.width, name="pooler")(x).astype(jnp.float32))
+        return Linear(config, self.classes, name="classes")(dropout(x, config.dropout, seeds, "head")).astype(
+            jnp.float32
+        )
+
+
+def task_head(config: ModelConfig, **options: Any) -> Classifier:
+    return Classifier(config, config.classes, config.task_head not in ("tagging", "spans"), **options)
 
 
 class Bert(nn.Module):
@@ -59,7 +70,9 @@ class Bert(nn.Module):
         if self.is_initializing() and config.word_head:
             WordHead(config, name="word_head")(x, table, None)
         if self.is_initializing() and config.sentence_head:
-            SentenceHead(config, name="sentence_head")(x[:, 0])
+            Classifier(config, 2, name="sentence_head")(x[:, 0])
+        if self.is_initializing() and config.task_head:
+            task_head(config, name="task_head")(x)
         return x
 
 
@@ -72,4 +85,10 @@ def word_head(config: ModelConfig, params: Any, states: Stream, seeds: Seeds = N
 
 
 def pair_logits(config: ModelConfig, params: Any, first: Float[Array, "... width"]) -> Any:
-    return SentenceHead(config).apply({"params": params["sentence_head"]}, first)
+    return Classifier(config, 2).apply({"params": params["sentence_head"]}, first)
+
+
+def task_logits(config: ModelConfig, params: Any, tokens: Ids, segments: Ids, types: Ids, seeds: Seeds = None) -> Any:
+    """At every token, as packed texts start anywhere. A whole text's are those of its first."""
+    states = encode(config, params, tokens, segments, types, seeds)
+    return task_head(config).apply({"params": params["task_head"]}, states, seeds)

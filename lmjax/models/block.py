@@ -24,6 +24,7 @@ class Source(NamedTuple):
 
     states: Stream | None  # None once their keys and values are cached
     is_real: Int[Array, "batch time"]  # 0 for padding
+    reads: Int[Array, "batch time"] | None = None  # where sources are packed: each target token's value of `is_real`
 
 
 class Layout(NamedTuple):
@@ -84,14 +85,14 @@ class Attention(nn.Module):
         # Three products, not one: joining their gradients costs a CPU more than it saves.
         query, mask = project("query", x, config.heads, matched=True), layout.mask
         if self.reads_source and layout.source:
-            states, is_real = layout.source
+            states, is_real, reads = layout.source
             names = "source_keys", "source_values"
             key, value = (
                 (self.get_variable("cache", name) for name in names) if states is None else keys_and_values(states)
             )
             for name, each in zip(names, (key, value), strict=True) if self.is_mutable_collection("cache") else ():
                 self.put_variable("cache", name, each)
-            mask = Mask(mask.queries, None, None, is_real.shape[1], None, False, is_real)
+            mask = Mask(mask.queries, None, None, is_real.shape[1], None, False, is_real, reads)
         else:
             key, value = (
                 self._remember(*pair, layout) for pair in zip(("keys", "values"), keys_and_values(x), strict=True)

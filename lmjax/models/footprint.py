@@ -25,7 +25,7 @@ def flops_per_token(model: ModelConfig, row_tokens: int | None = None) -> int:
 
     BERT's heads and T5's decoder count for the share of a row that they work on in pre-training.
     """
-    share = {"bert": MASKED_SHARE, "t5": MASKED_SHARE * (1 + 1 / SPAN_TOKENS)}.get(model.family, 1)
+    share = {"bert": MASKED_SHARE * model.word_head, "t5": MASKED_SHARE * (1 + 1 / SPAN_TOKENS)}.get(model.family, 1)
     matrices = share * model.vocab_size * model.width
     for path, x in flatten_dict(param_shapes(model), sep="/").items():
         is_partly_used = path.startswith(("word_head", "decoder")) and not re.search("cross/(key|value)", path)

@@ -22,6 +22,7 @@ class GPT(nn.Module):
         seeds: Seeds = None,
         positions: Ids | None = None,
         cached: int | None = None,
+        descendants: Ids | None = None,
     ) -> tuple[Stream, Head]:
         """Final hidden states, and the head that turns them into logits or a loss. See `run_stack`."""
         config = self.config
@@ -31,7 +32,8 @@ class GPT(nn.Module):
         x = embed(config, table, tokens, seeds)
         if config.ngram_order > 1:
             x += self._ngram_embedding(tokens, positions)
-        return output_layer(self, config, run_stack(config, x, segments, seeds, positions, cached), table, seeds)
+        x = run_stack(config, x, segments, seeds, positions, cached, descendants=descendants)
+        return output_layer(self, config, x, table, seeds)
 
     def _ngram_embedding(self, tokens: Ids, positions: Ids) -> Stream:
         """One row of a shared table for each n-gram that ends here: spelling is looked up instead of computed."""

@@ -43,18 +43,22 @@ def run_stack(
     positions: Ids | None = None,
     cached: int | None = None,
     source: Source | None = None,
+    descendants: Ids | None = None,
 ) -> Stream:
     """Its parameters go to the module that calls it.
 
     `segments` numbers the documents packed in a row. `seeds`, one a row, turn dropout on.
     A decoder gives each row's `positions` and, after the prompt, the length of the cache.
+    Texts that share their beginnings give each token's `descendants`, and its depth as its position.
     """
     if positions is None:
         positions = positions_in_document(x.shape[1], segments)
     queries = positions if cached else jnp.arange(x.shape[1])[None]
     keys = jnp.arange(cached)[None] if cached else positions
     encoding = build(config.positions, POSITIONS, config)(positions, keys)
-    mask = Mask(queries, segments, encoding.bias, keys.shape[1], config.window, not config.is_encoder)
+    mask = Mask(
+        queries, segments, encoding.bias, keys.shape[1], config.window, not config.is_encoder, descendants=descendants
+    )
 
     if encoding.added is not None:
         x += encoding.added

@@ -44,6 +44,7 @@ class T5(nn.Module):
         seeds: Seeds = None,
         positions: Ids | None = None,
         cached: int | None = None,
+        segments: Ids | None = None,
     ) -> tuple[Stream, Head]:
         """The decoder. The encoder is applied apart, as decoding needs it only once."""
         config = self.config
@@ -51,12 +52,20 @@ class T5(nn.Module):
         x = embed(config, table, tokens, seeds)
         if self.is_initializing():
             source = Source(Stack(_encoder_config(config), name="encoder")(x, None, None), jnp.ones_like(tokens))
-        x = Stack(config, name="decoder")(x, None, seeds, positions, cached, source)
+        x = Stack(config, name="decoder")(x, segments, seeds, positions, cached, source)
         return output_layer(self, config, x, table, seeds)
 
 
-def decode(config: ModelConfig, params: Any, source: Ids, is_real: Ids, tokens: Ids, seeds: Seeds = None) -> Any:
-    """`is_real` is 1 for the source's tokens and 0 for its padding."""
-    return T5(config).apply(
-        {"params": params}, tokens, Source(encode(config, params, source, is_real, seeds), is_real), seeds
-    )
+def decode(
+    config: ModelConfig,
+    params: Any,
+    source: Ids,
+    is_real: Ids,
+    tokens: Ids,
+    seeds: Seeds = None,
+    segments: Ids | None = None,
+    reads: Ids | None = None,
+) -> Any:
+    """`is_real` is 0 for the source's padding. In packed rows it numbers the sources, as `segments` do the targets."""
+    read = Source(encode(config, params, source, is_real, seeds), is_real, reads)
+    return T5(config).apply({"params": params}, tokens, read, seeds, segments=segments)

@@ -12,6 +12,7 @@ from lmjax.files import is_remote, write_whole, writing
 
 FILE_NAME = "metrics.jsonl"
 EVENTS_NAME = "tensorboard"
+BENCHMARK_PREFIX, ERROR_PREFIX = "benchmark/", "standard_error/"  # each followed by TASK/METRIC
 Row = dict[str, Any]
 
 

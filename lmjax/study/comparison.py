@@ -17,6 +17,7 @@ from lmjax.study.variants import shown
 CONFIDENCE = 0.95
 PREVIOUS = "previous"
 NATS, BITS, TARGET_NATS = "nats a token", "bits a byte", "nats a target token"
+TASK_LOSS = "the task's own units"
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,25 @@ class Result:
     difference: Difference | None
     runs: list[RunResult]
     rates: Sequence[Any]
+    benchmarks: dict[str, "Benchmarked"]  # by TASK/METRIC
+
+
+@dataclass(frozen=True)
+class Benchmarked:
+    mean: float  # over seeds
+    error: float | None  # of one run, from its examples
+    deviation: float | None  # over seeds
+
+
+def _benchmarks(variant: Variant) -> dict[str, Benchmarked]:
+    found = {}
+    for name in dict.fromkeys(name for each in variant.outcomes for name in each.benchmarks):
+        values, errors = zip(
+            *(each.benchmarks[name] for each in variant.outcomes if name in each.benchmarks), strict=True
+        )
+        deviation = stdev(values) if len(values) > 1 else None
+        found[name] = Benchmarked(fmean(values), None if None in errors else fmean(errors), deviation)
+    return found
 
 
 def in_unit(score: Score, unit: str) -> float:
@@ -79,6 +99,8 @@ def choose_unit(variants: Sequence[Variant]) -> str:
             "cannot be compared. Train them with one --valid, or name text that none has seen with lmjax report --data."
         )
     tokenizers = {each.run.model["tokenizer"] for each in variants if each.run}
+    if any("task" in each.run.data for each in variants if each.run):
+        return TASK_LOSS
     if any(not to_config(each.run.settings).model.is_causal for each in variants if each.run):
         return TARGET_NATS
     return BITS if len(tokenizers) > 1 else NATS
@@ -163,6 +185,7 @@ def compare(variants: Sequence[Variant], unit: str, baseline: str | None) -> lis
                 _difference(variant, against, unit),
                 [_run_result(each, unit) for each in variant.outcomes],
                 variant.rates,
+                _benchmarks(variant),
             )
         )
     return results

@@ -15,7 +15,7 @@ from lmjax.config.settings import FIELDS, Settings
 from lmjax.files import as_path, read_record
 from lmjax.interface import UserError
 from lmjax.runs.folder import RECORD_NAME, Run, divergence
-from lmjax.runs.metrics import Row, read_metrics
+from lmjax.runs.metrics import BENCHMARK_PREFIX, ERROR_PREFIX, Row, read_metrics
 
 SWEEP_NAME = "sweep.json"
 SWEEP_VERSION = 1
@@ -42,6 +42,7 @@ class Outcome:
     run: Run | None = None
     rows: Sequence[Row] = field(default=(), repr=False)
     score: Score | None = None  # of a finished run's best checkpoint
+    benchmarks: dict[str, tuple[float, float | None]] = field(default_factory=dict)  # there, with standard errors
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,16 @@ def read_outcome(path: Path) -> Outcome:
     last = fmean(row["loss"] for row in rows[-max(1, len(rows) // 10) :])
     if last > WORSE_THAN_UNTRAINED * max(rows[0]["loss"], math.log(run.model["vocab_size"])):
         return Outcome(seed, "diverged", f"it ended at a loss of {last:.3g}, worse than untrained", run, rows)
-    best = min((row for row in rows if "valid_loss" in row), key=lambda row: row["valid_loss"])
-    return Outcome(seed, "finished", "", run, rows, validation_score(run, best))
+    evaluated = [row for row in rows if "valid_loss" in row]
+    if not evaluated:
+        return Outcome(seed, "failed", "it has no validation loss", run, rows)
+    best = evaluated[-1] if "task" in run.data else min(evaluated, key=lambda row: row["valid_loss"])
+    figures = {
+        name: (value, best.get(ERROR_PREFIX + name))
+        for key, value in best.items()
+        if (name := key.removeprefix(BENCHMARK_PREFIX)) != key
+    }
+    return Outcome(seed, "finished", "", run, rows, validation_score(run, best), figures)
 
 
 def decisive(settings: Settings) -> Settings:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lmjax.files import as_path, write_whole, writing
-from lmjax.study.comparison import BITS, CONFIDENCE, NATS, Difference, Result
+from lmjax.study.comparison import BITS, CONFIDENCE, NATS, TASK_LOSS, Difference, Result
 from lmjax.study.curves import Curve, curves_table, plot_curves
 from lmjax.study.pages import render_page
 from lmjax.study.tables import Table, latex_text, markdown_text
@@ -106,19 +106,29 @@ class Report:
             for each in self.results
         ]
         baselines = {each.difference.baseline for each in self.results if each.difference}
-        caption = (
-            f"Loss in {self.unit} on {self.text}, at each run's best checkpoint: mean ± standard deviation over seeds."
-        )
+        which = "last" if self.unit == TASK_LOSS else "best"
+        caption = f"Loss in {self.unit} on {self.text}, at each run's {which} checkpoint: mean ± standard deviation over seeds."
         if baselines:
             against = baselines.pop() if len(baselines) == 1 else "the row above"
             caption += f" Differences are from {against}, paired by seed, with a t-interval; below 0 is better."
         return Table(header, rows, caption).without_empty_columns()
 
+    def benchmark_tables(self) -> list[Table]:
+        def cell(name: str, found: Any) -> str:
+            scale = 1 if name.endswith("/perplexity") else 100
+            marks = zip(("{:.2f}", " ± {:.2f}", " ({:.2f})"), vars(found).values(), strict=True) if found else ()
+            return "".join(mark.format(value * scale) for mark, value in marks if value is not None)
+
+        names = list(dict.fromkeys(name for each in self.results for name in each.benchmarks))
+        rows = [[each.name, *(cell(name, each.benchmarks.get(name)) for name in names)] for each in self.results]
+        caption = "Benchmarks at that checkpoint: mean ± standard error over examples (standard deviation over seeds)."
+        return [Table(["Variant", *names], rows, caption)] * bool(names)
+
     def tables(self) -> list[Table]:
-        """The results and, if any differ, the settings: the first variant's, then each one's changes from those."""
+        """The results, any benchmarks and, if any differ, the settings: the first variant's, then each one's changes from those."""
         first = next((each for each in self.results if each.settings), None)
         if not first:
-            return [self.table()]
+            return [self.table(), *self.benchmark_tables()]
 
         def changes(result: Result) -> str:
             own = (pair for pair in result.settings.items() if result is first or pair not in first.settings.items())
@@ -127,6 +137,7 @@ class Report:
         caption = f"Settings that differ. The rest of a row's are those of {first.name}."
         return [
             self.table(),
+            *self.benchmark_tables(),
             Table(["Variant", "Settings"], [[each.name, changes(each)] for each in self.results], caption),
         ]
 
@@ -163,11 +174,15 @@ class Report:
         keys = list(dict.fromkeys(key for each in self.results for key in each.settings))
         own, paired = ("parameters", "tokens", "flops", "oov", "n", "mean", "deviation"), dataclasses.fields(Difference)
         header = ["variant", "unit", *own, "left_out", *(f"difference_{each.name}" for each in paired), *keys, "sample"]
+        tasks = list(dict.fromkeys(name for each in self.results for name in each.benchmarks))
+        figures = [(name, part) for name in tasks for part in ("mean", "error", "deviation")]
+        header += map("/".join, figures)
         rows = [
             [
                 *(each.name, self.unit, *(getattr(each, name) for name in own), _status(each)),
                 *(getattr(each.difference, part.name, None) for part in paired),
                 *(*map(each.settings.get, keys), self.samples.get(each.name)),
+                *(getattr(each.benchmarks.get(name), part, None) for name, part in figures),
             ]
             for each in self.results
         ]

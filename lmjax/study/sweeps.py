@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -54,7 +54,11 @@ class _Planned:
 class Sweep:
     """Every host makes the same calls. The lead alone writes."""
 
-    def __init__(self, out: Path, design: Design, plugins: Plugins, reporter: Reporter) -> None:
+    def __init__(
+        self, out: Path, design: Design, plugins: Plugins, reporter: Reporter, equip: Callable[[Job], Job]
+    ) -> None:
+        """`equip` gives a job what it scores beside its validation text."""
+        self._equip = equip
         self._out, self._design, self._plugins, self._reporter = out, design, plugins, reporter
         self._chosen: dict[str, Any] = {}  # by hardware or by the clock, and kept so that a resumed sweep is the same
         self._variants: dict[str, Any] = {}
@@ -125,7 +129,7 @@ class Sweep:
         if not hosts.gathered(is_over)[0]:
             self._reporter.say(f"Training {label}.")
             try:
-                if number := run_job(prepare_job(folder, settings, self._plugins), self._reporter):
+                if number := run_job(self._equip(prepare_job(folder, settings, self._plugins)), self._reporter):
                     raise interruption(number)
             except Diverged as error:
                 self._reporter.say(error.summary)

@@ -49,7 +49,7 @@ def _binary(name: object, encoding: str) -> NotText:
     return NotText(f"{name} is a binary file, not {encoding} text. Unpack it or, for UTF-16, add --encoding utf-16.")
 
 
-def _lines(text: IO[str], source: Source, encoding: str) -> Iterator[str]:
+def text_lines(text: IO[str], source: Source, encoding: str) -> Iterator[str]:
     for number in itertools.count(0 if source.suffix in TABLE_SUFFIXES else 1):  # a header is no record
         line = text.readline(records.MAX_DOCUMENT + 1)
         if not line:
@@ -106,9 +106,9 @@ def _json_records(lines: Iterator[str], source: Source, text_field: str) -> Iter
 
 
 def _text_records(text: IO[str], source: Source, how: Reading, losses: Losses) -> Iterator[Record]:
-    lines = _lines(text, source, how.encoding)
+    lines = text_lines(text, source, how.encoding)
     if source.suffix in TABLE_SUFFIXES:
-        return tables.delimited_records(lines, source, how.text_field, losses)
+        return tables.delimited_records(lines, source, how, losses)
     if source.suffix in JSON_SUFFIXES or (source.suffix == ".json" and source.named):
         return _json_records(lines, source, how.text_field)
     start = []

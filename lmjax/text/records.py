@@ -18,10 +18,21 @@ class Reading(NamedTuple):
     text_field: str = "text"
     strict: bool = False
     piece: int = 2**16  # characters; where a text file is not read whole, its documents are about this long
+    delimiter: str | None = None  # of a table; by default the one that gives a header with the fields wanted
+    skip_rows: int = 0
 
     def for_files(self, count: int, size: float | None) -> "Reading":
         """A single text file is cut finely enough for a tenth of it to be held out."""
         return self._replace(piece=int(min(self.piece, max(1000, size / 100)))) if count == 1 and size else self
+
+
+def table_reading(
+    encoding: str = "utf-8", delimiter: str | None = None, skip_rows: int = 0, strict: bool = False
+) -> Reading:
+    delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
+    if skip_rows < 0 or (delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n')):
+        raise UserError("--delimiter is one character, or tab, and --skip-rows is 0 or more.")
+    return Reading(encoding, strict=strict, delimiter=delimiter, skip_rows=skip_rows)
 
 
 class Record(NamedTuple):

@@ -2,15 +2,16 @@
 
 import csv
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import IO, Any
 
 from lmjax.interface import UserError
 from lmjax.text import hub, records
-from lmjax.text.records import Losses, Record, choose_field
+from lmjax.text.records import Losses, Reading, Record, choose_field
 from lmjax.text.sources import Source
 
 ROWS_AT_ONCE = 256
+HEADER_LINES = 20  # in which the header is looked for
 
 
 def _quoted_or_plain_rows(lines: Iterator[str]) -> Iterator[list[str]]:
@@ -49,38 +50,79 @@ def _csv_rows(lines: Iterator[str], delimiter: str) -> Iterator[list[str] | None
             yield None
 
 
-def delimited_records(lines: Iterator[str], source: Source, text_field: str, losses: Losses) -> Iterator[Record]:
-    header = next((line for line in lines if line.strip()), None)
-    if header is None:
-        return
+def _header_cells(line: str, delimiter: str) -> list[str]:
+    return [name for cell in next(csv.reader([line], delimiter=delimiter), []) if (name := cell.strip().lower())]
+
+
+def _find_header(lines: Sequence[str], delimiters: str, wanted: Collection[str]) -> tuple[int, str] | None:
+    """The first line that names a wanted field. Lines above it are titles, and so have fewer cells."""
+    for place, line in enumerate(lines):
+        for delimiter in sorted(delimiters, key=line.count, reverse=True):
+            cells = _header_cells(line, delimiter)
+            above = (len(_header_cells(each, delimiter)) for each in lines[:place])
+            if any(name.lower() in cells for name in wanted) and all(count < len(cells) for count in above):
+                return place, delimiter
+    return None
+
+
+def delimited_rows(
+    lines: Iterator[str], source: Source, how: Reading, wanted: Collection[str]
+) -> tuple[str, Iterator[list[str] | None]]:
+    """The delimiter, and the rows that are not empty, from the header on. None is a row with a quote out of place."""
     csv.field_size_limit(max(csv.field_size_limit(), records.MAX_DOCUMENT))
-    delimiter = "\t" if source.suffix == ".tsv" else max(",;\t", key=header.count)
-    if header.startswith("sep=") and len(header) == len("sep=,\n"):  # Excel's own hint
-        delimiter, header = header[4], next(lines, "")
-    lines = itertools.chain([header], lines)
-    rows = _quoted_or_plain_rows(lines) if delimiter == "\t" else _csv_rows(lines, delimiter)
-    number = -1
-    try:
-        first = next(rows, None) or []
-        fields = [name.strip() for name in first]
-        # A column's number means that there is no header, unless the header is numbers, as pandas writes by default.
-        is_numbered = text_field in fields and all(name.isdecimal() or not name for name in fields)
-        if text_field.isdecimal() and int(text_field) <= len(first) and not is_numbered:
-            fields, rows = [str(place + 1) for place in range(len(first))], itertools.chain([first], rows)
-        column, number = fields.index(choose_field(fields, text_field, source)), 0
-        for number, row in enumerate((row for row in rows if row is None or "".join(row).strip()), start=1):
-            if row is None:
-                losses.damaged(source, number, "has a quote out of place, and was skipped")
-            elif len(fields) == 1:
-                yield Record(number, "text", delimiter.join(row))
-            elif len(row) != len(fields):  # an unquoted comma would cut the text short, or move another column there
-                losses.damaged(source, number, "has the wrong number of fields, and was skipped")
-            else:
-                yield Record(number, "text", row[column])
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise records.too_large(source, number + 1) from error
-        raise UserError(f"{source}: record {number + 1} has a quote out of place ({error}). Double it.") from error
+    lines = itertools.dropwhile(lambda line: not line.strip(",; \t\n"), itertools.islice(lines, how.skip_rows, None))
+    start, given = list(itertools.islice(lines, HEADER_LINES)), how.delimiter
+    if start and start[0].startswith("sep=") and len(start[0]) == len("sep=,\n"):  # Excel's own hint
+        given = given or start[0][4]
+        del start[0]
+    usual = "\t" if source.suffix == ".tsv" or not start else max(",;\t", key=start[0].count)
+    titles, delimiter = _find_header(start, given or usual + ",;\t|", wanted) or (0, given or usual)
+    if titles:
+        records.log.info("%s: the %d line(s) above the header are not read.", source, titles)
+    lines = itertools.chain(start[titles:], lines)
+
+    def rows() -> Iterator[list[str] | None]:
+        number = 0
+        try:
+            for row in _quoted_or_plain_rows(lines) if delimiter == "\t" else _csv_rows(lines, delimiter):
+                if row is None or "".join(row).strip():
+                    number += 1
+                    yield row
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise records.too_large(source, number) from error
+            raise UserError(f"{source}: record {number} has a quote out of place ({error}). Double it.") from error
+
+    return delimiter, rows()
+
+
+def whole_rows(
+    rows: Iterable[list[str] | None], width: int, delimiter: str, source: Source, losses: Losses
+) -> Iterator[tuple[int, list[str]]]:
+    for number, row in enumerate(rows, start=1):
+        if row is None:
+            losses.damaged(source, number, "has a quote out of place, and was skipped")
+        elif width == 1:
+            yield number, [delimiter.join(row)]
+        elif len(row) != width:  # an unquoted comma would cut the text short, or move another column there
+            losses.damaged(source, number, "has the wrong number of fields, and was skipped")
+        else:
+            yield number, row
+
+
+def delimited_records(lines: Iterator[str], source: Source, how: Reading, losses: Losses) -> Iterator[Record]:
+    text_field = how.text_field
+    delimiter, rows = delimited_rows(lines, source, how, () if text_field.isdecimal() else text_field.split(","))
+    if (first := next(rows, ())) == ():
+        return
+    fields = [name.strip() for name in first or []]
+    # A column's number means that there is no header, unless the header is numbers, as pandas writes by default.
+    is_numbered = text_field in fields and all(name.isdecimal() or not name for name in fields)
+    if text_field.isdecimal() and int(text_field) <= len(fields) and not is_numbered:
+        fields, rows = [str(place + 1) for place in range(len(fields))], itertools.chain([list(first or [])], rows)
+    column = fields.index(choose_field(fields, text_field, source))
+    for number, row in whole_rows(rows, len(fields), delimiter, source, losses):
+        yield Record(number, "text", row[column])
 
 
 def _cells(values: Iterable[Any], source: Source, field: str, losses: Losses) -> Iterator[Record]:

@@ -175,12 +175,11 @@ class Pairs(Denoising):
         return Batch(shifted.clip(0), targets.clip(0), (targets >= 0).astype(np.float32), None, rows, extra)
 
     def examples(self, batch: Batch, random: Random) -> Batch:
-        return self._batch(batch.inputs, batch.targets, batch.rows)
+        return batch if batch.extra else self._batch(batch.inputs, batch.targets, batch.rows)  # packed ones are ready
 
     def outputs(self, params: Any, batch: Batch, seeds: Array | None) -> tuple[Stream, Head, Array | None]:
-        hidden, head = t5.decode(
-            self.config, params, batch.extra["source"], batch.extra["is_real"], batch.inputs, seeds
-        )
+        source, is_real, reads = map(batch.extra.get, ("source", "is_real", "reads"))
+        hidden, head = t5.decode(self.config, params, source, is_real, batch.inputs, seeds, batch.segments, reads)
         return hidden, head, None
 
 

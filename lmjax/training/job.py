@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from lmjax.config.schema import TrainConfig
+from lmjax.config.settings import flatten
 from lmjax.data.batches import Stream
 from lmjax.data.boundaries import Boundaries
 from lmjax.data.mixtures import Mixture
@@ -18,7 +20,7 @@ from lmjax.text.tokenizers import Tokenizer
 from lmjax.training.corpora import HeldOut
 from lmjax.training.driver import Driver, state_layout
 from lmjax.training.held_out import denoise
-from lmjax.training.origins import Origin
+from lmjax.training.origins import InTraining, Origin
 from lmjax.training.planning import Memory
 from lmjax.training.scoring import network_scorer
 from lmjax.training.step import State
@@ -35,6 +37,8 @@ class Job:
     parent: Origin | None  # from --init
     hardware: Hardware
     memory: Memory
+    probe: Callable[[Origin], dict[str, float]] | None = None  # more figures for each evaluation
+    introduction: str = ""  # in place of the usual one
 
     @functools.cached_property
     def driver(self) -> Driver:
@@ -78,6 +82,14 @@ class Job:
         state = State(**checkpoint.restore("training", _without_weights(layout)._asdict()))
         state = state._replace(params=weights) if layout.average is None else state._replace(average=weights)
         return self.driver.spread.for_programs(state)
+
+    def evaluate(self, state: State) -> dict[str, float]:
+        figures = self.valid_losses(state) if self.valid else {}
+        if self.probe:
+            settings = {key: value for key, value in flatten(self.config).items() if key.startswith("model.")}
+            weights = self.driver.spread.from_programs(state.weights)
+            figures |= self.probe(InTraining(self.run, self.tokenizer, settings, weights))
+        return figures
 
     def valid_losses(self, state: State) -> dict[str, float]:
         """Each corpus's is exactly what `lmjax eval` gives, and `valid_loss` is their weighted mean."""

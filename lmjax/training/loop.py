@@ -15,7 +15,7 @@ from lmjax.interface import UserError
 from lmjax.parallel import hosts
 from lmjax.runs.checkpoints import CheckpointWriter, list_checkpoints
 from lmjax.runs.folder import DIVERGENCE_NAME, Run, holds_run, mark_diverged
-from lmjax.runs.metrics import EVENTS_NAME, MetricsLog, Row, read_metrics
+from lmjax.runs.metrics import ERROR_PREFIX, EVENTS_NAME, MetricsLog, Row, read_metrics
 from lmjax.runs.plots import FILE_NAME as PLOT_NAME
 from lmjax.runs.plots import plot_loss
 from lmjax.text.tokenizer_files import FILE_NAME as TOKENIZER_NAME
@@ -116,15 +116,17 @@ class _Loop:
             seconds_a_step = taken / count
             speed = job.speed(config.tokens_per_step / seconds_a_step)
             rows = [self._next_row(loss, seconds_a_step) | speed for loss in losses.tolist()]
-            valid = job.valid_losses(state) if self.step == next_evaluation else {}
+            valid = job.evaluate(state) if self.step == next_evaluation else {}
             rows[-1] |= valid
             valid_loss = valid.get("valid_loss")
-            if stop or valid_loss is not None or unsaved > SAVE_SECONDS:
+            if stop or self.step == next_evaluation or unsaved > SAVE_SECONDS:
                 self._save(state, rows, valid_loss)
             elif self.log:
                 self.log.append(rows)
             note = "  ".join(
-                f"{name.partition('/')[2] or name.replace('_', ' ')} {loss:.4f}" for name, loss in valid.items()
+                f"{name.partition('/')[2] or name.replace('_', ' ')} {loss:.4f}"
+                for name, loss in valid.items()
+                if not name.startswith(ERROR_PREFIX)
             )
             left = (config.steps - self.step) * seconds_a_step
             self.reporter.advance(self.step, config.steps, float(losses.mean()), speed, left, note)

@@ -41,7 +41,7 @@ class Reporter:
 
     def introduce(self, job: Job) -> None:
         if not self._is_brief:
-            self.say(describe(job))
+            self.say(job.introduction or describe(job))
 
     @contextmanager
     def training(self) -> Iterator[None]:

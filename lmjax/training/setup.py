@@ -69,7 +69,7 @@ def _require_agreement(job: Job) -> None:
         raise UserError(f"The hosts differ in {', '.join(differences)}. Give them all the same command and data.")
 
 
-def _model_facts(config: TrainConfig, tokenizer: Tokenizer) -> dict[str, Any]:
+def model_facts(config: TrainConfig, tokenizer: Tokenizer) -> dict[str, Any]:
     return {
         "parameters": count_params(param_shapes(config.model)),
         "flops_per_token": flops_per_token(config.model, config.row_tokens),
@@ -77,6 +77,10 @@ def _model_facts(config: TrainConfig, tokenizer: Tokenizer) -> dict[str, Any]:
         "tokenizer": tokenizer.fingerprint,
         "code": code_digests(flatten(config)),
     }
+
+
+def environment(config: TrainConfig) -> dict[str, str]:
+    return {"hardware": devices.describe_hardware(), "precision": config.model.precision, **software_versions()}
 
 
 def _load_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
@@ -139,13 +143,12 @@ def _load_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
     if parent:
         _require_same_shapes(parent, config.model)
     config, memory = place(config, asked, hardware)
-    environment = {"hardware": devices.describe_hardware(), "precision": config.model.precision, **software_versions()}
     data = {
         "sha256": digest,
         "train_tokens": len(stream),
         "valid": [each.facts(tokenizer, masking(config, tokenizer)) for each in valid],
     }
-    run = existing or Run(out, asked, {}, text.kind, data, _model_facts(config, tokenizer), environment)
+    run = existing or Run(out, asked, {}, text.kind, data, model_facts(config, tokenizer), environment(config))
     return Job(run, config, tokenizer, boundaries, stream, valid, parent, hardware, memory)
 
 
@@ -157,7 +160,10 @@ def draft_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
 
 
 def prepare_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
-    job = draft_job(out, asked, plugins)
+    return settled(draft_job(out, asked, plugins))
+
+
+def settled(job: Job) -> Job:
     if jax.process_count() > 1:
         _require_agreement(job)
     if hosts.is_lead() and (warning := memory_warning(job.memory, job.hardware)):
@@ -170,7 +176,7 @@ def _freeze(job: Job) -> Job:
     config, asked = job.config, job.run.asked
     if config.minutes:
         config = dataclasses.replace(config, steps=job.driver.steps_in(60 * config.minutes))
-    if "eval_every" not in asked:
+    if "eval_every" not in asked and job.valid:
         interval = recipe.evaluation_interval(
             config.steps, config.tokens_per_step, sum(each.tokens for each in job.valid)
         )

@@ -21,10 +21,18 @@ from lmjax.models.layers import scramble
 from lmjax.models.networks import init_params, param_shapes, param_specs
 from lmjax.parallel.mesh import MaybeMesh, spec
 from lmjax.training.denoising import Masked, MaskedTokens, Pairs, Spans
+from lmjax.training.labelling import Labels
 from lmjax.training.objectives import Causal, Objective, Tally
 from lmjax.training.optimizers import make_optimizer
 
-OBJECTIVES = {"causal": Causal, "masked": Masked, "masked-tokens": MaskedTokens, "spans": Spans, "pairs": Pairs}
+OBJECTIVES = {
+    "causal": Causal,
+    "masked": Masked,
+    "masked-tokens": MaskedTokens,
+    "spans": Spans,
+    "pairs": Pairs,
+    "labels": Labels,
+}
 
 
 class Plan(NamedTuple):

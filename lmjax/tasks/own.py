@@ -1,0 +1,114 @@
+"""The task that a user's own labelled file implies."""
+
+import dataclasses
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from lmjax.data.holdout import split_by_hash
+from lmjax.interface import UserError
+from lmjax.tasks.examples import TABLE_ADVICE, Unusable, number
+from lmjax.tasks.task import Example, Task
+from lmjax.text.records import Losses, Reading
+from lmjax.text.rows import Shape, read_rows
+from lmjax.text.sources import Source
+
+USUAL_TEXTS = [
+    ("question", "context"),
+    ("premise", "hypothesis"),
+    ("sentence1", "sentence2"),
+    ("text1", "text2"),
+    *((name,) for name in ("tokens", "text", "sentence", "question")),
+]
+USUAL_LABELS = ("label", "labels", "tags", "ner_tags", "pos_tags", "answers", "answer", "score")
+SAMPLE = 1000  # records
+MOST_CLASSES = 10_000
+
+
+def _is_measure(values: Sequence[Any]) -> bool:
+    """Numbers, not all of them whole."""
+    try:
+        return not all([number(each).is_integer() for each in values if each not in (None, "")])
+    except Unusable:
+        return False
+
+
+def infer_task(
+    source: Source, how: Reading, kind: str | None, fields: Sequence[str], label: str | None, choices: Sequence[str]
+) -> Task:
+    """Whatever was not given follows from the fields' names and the labels' form."""
+    wanted = [label] if label else USUAL_LABELS
+    if kind == "tagging" and source.suffix in (".tsv", ".txt") and not (fields or label):
+        return Task("", "tagging", ["tokens"], "tags", also=["accuracy"])
+    rows = [row for _, row in itertools.islice(read_rows(source, how, Shape([*wanted, *fields]), Losses()), SAMPLE)]
+    if not rows:
+        raise UserError(f"Found no records in {source}. {TABLE_ADVICE}")
+    if isinstance(rows[0].get("data"), list):
+        return Task("", "spans", ("question", "context"), "answers")
+    names = {name.lower(): name for row in rows for name in row}
+    label = next((name for name in wanted if name.lower() in names), None)
+    fields = fields or next((each for each in USUAL_TEXTS if names.keys() >= set(each)), ())
+    if not label or not fields or not names.keys() >= {each.lower() for each in fields}:
+        listed = ", ".join(f"{name:.40}" for name in list(names.values())[:30])
+        raise UserError(
+            f"{source} has no field for the {'text' if label else 'label'}. Its fields are {listed}. {TABLE_ADVICE}"
+        )
+    if label.lower() in map(str.lower, fields):
+        raise UserError(f"The field {label} cannot be both a text and the label.")
+    values = [row.get(names[label.lower()]) for row in rows]
+    choices = choices or ["choices"] * ("choices" in names)
+    if not kind:
+        is_list = any(isinstance(each, list) for each in values)
+        is_answer = label.lower().startswith("answer") and len(fields) == 2
+        kind = "choice" if choices else "spans" if is_answer else "tagging" if is_list else None
+        kind = kind or ("regression" if _is_measure(values) else "classification")
+    needed = {"tagging": 1, "spans": 2}.get(kind, len(fields))
+    if len(fields) != needed or (kind == "choice" and not choices):
+        raise UserError(f"--kind {kind} needs {'--choice-field' if kind == 'choice' else f'{needed} of --text-field'}.")
+    also = {"tagging": ["accuracy"], "classification": ["macro_f1"]}.get(kind, [])
+    return Task("", kind, fields, label, choices=choices if kind == "choice" else (), also=also)  # type: ignore[arg-type]
+
+
+def label_counts(task: Task, examples: Sequence[Example]) -> Counter[str]:
+    if task.kind == "tagging":
+        return Counter(tag for each in examples for tag in each.label or ())
+    return Counter(each.label for each in examples if each.label is not None and task.kind == "classification")
+
+
+def with_labels(task: Task, examples: Sequence[Example]) -> Task:
+    """A task that declares no labels has those of its examples."""
+    counts = label_counts(task, examples)
+    if task.labels or not counts:
+        return task
+    if not 2 <= len(counts) <= MOST_CLASSES:
+        raise UserError(
+            f"The field {task.label!r} has {len(counts):,} label(s), such as {next(iter(counts))!r:.60}, and a task "
+            f"needs from 2 to {MOST_CLASSES:,}. See --label-field, or --kind regression."
+        )
+    if alike := [name for name, count in Counter(map(str.casefold, counts)).items() if count > 1]:
+        logging.getLogger(__name__).warning(
+            "Labels that differ only in case, as of %r, are different classes.", alike[0]
+        )
+    return dataclasses.replace(task, labels=sorted(counts))
+
+
+def report_unseen(task: Task, examples: Sequence[Example], known: Sequence[str], name: str) -> None:
+    if unseen := {label: count for label, count in label_counts(task, examples).items() if label not in known}:
+        listed = ", ".join(f"{label!r:.40} ({count})" for label, count in list(unseen.items())[:5])
+        logging.getLogger(__name__).warning(
+            "%s has labels that the model never learned, and so gets wrong: %s.", name, listed
+        )
+
+
+def hold_out(task: Task, examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
+    """A tenth, by content, so that no text, or no passage, is on both sides."""
+    keys = [repr(each.texts[1] if task.kind == "spans" else (each.texts, each.choices)) for each in examples]
+    held = set(split_by_hash(keys)[1])
+    sides = [
+        [each for each, key in zip(examples, keys, strict=True) if (key in held) == side] for side in (False, True)
+    ]
+    if not all(sides):
+        raise UserError("There are too few different examples to hold any out. Give more, or give --valid.")
+    return sides[0], sides[1]
