@@ -26,17 +26,17 @@ def unigram_loss(model: Any, objective: Any, training: list[str], held_out: list
     )
 
 
-def main(data: tuple[str, ...] = (), out: Path = Path("runs/denoising"), steps: int = 1500) -> None:
+def main(data: tuple[str, ...] = (), out: Path = Path("runs/denoising"), steps: tuple[int, int] = (8000, 1500)) -> None:
     """Losses are nats a hidden token.
 
     Args:
         data: The text. Default: Python's language reference.
         out: Where the two runs go.
-        steps: Of 64 rows each.
+        steps: BERT's and T5's, of 64 rows each. Next sentences are learned late.
     """
     sides, rows = split(read_documents(data) if data else [demo_text()], "spread"), []
-    for preset, objective in (("bert-tiny", Masked), ("t5-tiny", Spans)):
-        model = lmjax.train(data or None, out / preset, preset=preset, steps=steps, batch=64)
+    for preset, objective, count in zip(("bert-tiny", "t5-tiny"), (Masked, Spans), steps, strict=True):
+        model = lmjax.train(data or None, out / preset, preset=preset, steps=count, batch=64)
         last, baseline = model.metrics()[-1], unigram_loss(model, objective, *sides)
         accuracy = f"{last[key]:.1%}" if (key := "valid_next_sentence_accuracy") in last else ""
         rows.append(

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import lmjax
 from lmjax.text.reading import read_lines
 from lmjax.threads import cpu_cores
-from tools.measuring import LMJAX, run_sections
+from tools.measuring import LMJAX, Peer, run_sections
 
 GPT2, BERT, T5 = "openai-community/gpt2", "google-bert/bert-base-uncased", "google-t5/t5-small"
 PROMPT = "The history of the city of Prague begins"
@@ -42,13 +42,8 @@ class Benchmark:
     scratch: Path = field(init=False)
 
     @functools.cached_property
-    def _peer(self) -> Any:
-        command = [self.torch_python, str(Path(__file__).with_name("inference_peer.py"))]
-        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-
-    def _ask(self, **job: Any) -> float:
-        print(json.dumps(job), file=self._peer.stdin, flush=True)
-        return float(self._peer.stdout.readline())
+    def _ask(self) -> Callable[..., float]:
+        return Peer(self.torch_python, "inference_peer.py").ask
 
     def _llama(self, file: Path, prompt: int, new_tokens: int, rows: int) -> float:
         flags = {

@@ -1,5 +1,6 @@
 """Timing whole commands, and text for them to work on."""
 
+import json
 import os
 import subprocess
 import sys
@@ -51,6 +52,18 @@ def cost(command: Iterable[object], stdin: Path | None = None) -> Cost:
     if process.returncode:
         raise RuntimeError(errors.decode())
     return Cost(time.perf_counter() - started, peak)
+
+
+class Peer:
+    """A script beside this one, kept running in another Python. It answers each line of JSON with one."""
+
+    def __init__(self, python: str, script: str) -> None:
+        command = [python, str(Path(__file__).with_name(script))]
+        self._process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def ask(self, **job: Any) -> Any:
+        print(json.dumps(job), file=self._process.stdin, flush=True)
+        return json.loads(self._process.stdout.readline())
 
 
 def run_sections(kind: Any, description: str | None) -> None:

@@ -123,7 +123,8 @@ def finetune(
 ) -> NetworkModel:
     """Train BERT or T5 on a `task` or on the labelled files `data`, or resume, and return the last checkpoint.
 
-    With a task, `data` may be a folder in its official layout. `settings` are such as `optimizer={"learning_rate": 3e-5}`.
+    With a task, `data` may be a folder in its official layout.
+    `settings` are the other flags, such as `seed=1, optimizer={"learning_rate": 3e-5}`.
     """
     name, paths, how = model_name(model), as_paths(data), table_reading(encoding, delimiter, skip_rows, strict)
     fields, choices = as_paths(text_field), as_paths(choice_field)

@@ -154,7 +154,7 @@ class NetworkModel(Model):
             keys = [getattr(each, "key", None) for each in path]
             return x[:layer] if "blocks" in keys and "decoder" not in keys else x
 
-        short = dataclasses.replace(model, **{"encoder_layers" if model.family == "t5" else "layers": layer})
+        short = dataclasses.replace(model, layers=layer, encoder_layers=layer)
         return packer(type(self)._states, short, jax.tree.map_with_path(first_blocks, self._weights), self.spread)
 
     @property
@@ -244,21 +244,20 @@ class CausalModel(NetworkModel):
         return self._stepper(LstmStepper if self.config.model.family == "lstm" else GptStepper)
 
     def score_tokens(self, texts: Sequence[Tokens], counts: Sequence[int], greedy: bool = False) -> list[Continuation]:
-        window, parts = self.scorer.window, []
+        window, owners, parts, wanted = self.scorer.window, [], [], []
         for index, (text, count) in enumerate(zip(texts, counts, strict=True)):
             while count:
-                taken = count if count <= window else default_stride(window)
-                parts.append((index, text[-window - 1 :], taken))
+                owners.append(index)
+                parts.append(text[-window - 1 :])
+                wanted.append(taken := count if count <= window else default_stride(window))
                 text, count = text[:-taken], count - taken
         if cut := sum(len(text) > window + 1 for text in texts):
             log.warning(
                 "%d of %d texts are longer than the %d tokens that are read, from the end.", cut, len(texts), window
             )
-        found = after_prompts(
-            self.config.model, self._weights, self.spread, *([each[at] for each in parts] for at in (1, 2))
-        )
+        found = after_prompts(self.config.model, self._weights, self.spread, parts, wanted)
         sums = np.zeros((len(texts), 2))
-        for (index, _, _), verdicts in zip(parts, found, strict=True):
+        for index, verdicts in zip(owners, found, strict=True):
             sums[index] += verdicts.sum(0)
         return [
             Continuation(nats, count, best == count) for (nats, best), count in zip(sums.tolist(), counts, strict=True)

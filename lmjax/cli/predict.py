@@ -29,7 +29,8 @@ def _show(prediction: Any, is_alone: bool) -> str:
         return "".join(f"{word}\t{tag}\n" for word, tag in zip(prediction.words, prediction.label, strict=True))
     if prediction.candidates and is_alone:
         return "\n".join(f"{each.probability:.4f}  {each.token!r}" for each in prediction.candidates)
-    return f"{prediction.label:.6g}" if isinstance(prediction.label, float) else " ".join(prediction.label.split())
+    label = f"{prediction.label:.6g}" if isinstance(prediction.label, float) else prediction.label
+    return "\t".join(" ".join(each.split()) for each in [label, *prediction.texts * (not is_alone)])
 
 
 def command(

@@ -85,7 +85,8 @@ def _fullest(sizes: Sequence[int], room: int) -> list[int]:
 
 def packed_rows(sizes: Sequence[int], room: int, seed: int) -> Iterator[list[int]]:
     """Endless rows of items. Each opens with the one that has waited longest, even if that alone is over `room`."""
-    count, pool = len(sizes), []
+    count = len(sizes)
+    pool: list[int] = []
     epochs = (shuffled_items(count, seed, np.arange(first, first + count)) for first in itertools.count(0, count))
     order = itertools.chain.from_iterable(each.tolist() for each in epochs)
     while True:

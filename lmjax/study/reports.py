@@ -107,7 +107,8 @@ class Report:
         ]
         baselines = {each.difference.baseline for each in self.results if each.difference}
         which = "last" if self.unit == TASK_LOSS else "best"
-        caption = f"Loss in {self.unit} on {self.text}, at each run's {which} checkpoint: mean ± standard deviation over seeds."
+        caption = f"Loss in {self.unit} on {self.text}, at each run's {which} checkpoint: "
+        caption += "mean ± standard deviation over seeds."
         if baselines:
             against = baselines.pop() if len(baselines) == 1 else "the row above"
             caption += f" Differences are from {against}, paired by seed, with a t-interval; below 0 is better."
@@ -121,11 +122,11 @@ class Report:
 
         names = list(dict.fromkeys(name for each in self.results for name in each.benchmarks))
         rows = [[each.name, *(cell(name, each.benchmarks.get(name)) for name in names)] for each in self.results]
-        caption = "Benchmarks at that checkpoint: mean ± standard error over examples (standard deviation over seeds)."
+        caption = "Benchmarks at that checkpoint: mean ± standard error over examples (deviation over seeds)."
         return [Table(["Variant", *names], rows, caption)] * bool(names)
 
     def tables(self) -> list[Table]:
-        """The results, any benchmarks and, if any differ, the settings: the first variant's, then each one's changes from those."""
+        """The results, any benchmarks, and settings that differ: the first variant's, then each one's changes."""
         first = next((each for each in self.results if each.settings), None)
         if not first:
             return [self.table(), *self.benchmark_tables()]

@@ -44,26 +44,27 @@ def _superglue(name: str, folder: str, size: int, fields: Sequence[str], config:
     return Task(name, fields=fields, size=size, files=files, hub=hub, suite="superglue", **others)
 
 
-def _translated(name: str, hub: str, parts: Any, **others: Any) -> Task:
+def _translated(name: str, hub: str, languages: str, **others: Any) -> Task:
     """Trained in English, and scored in each language."""
     files = {"train": "train-en", "validation": "dev-{part}", "*": "{split}-{part}"}
     files = {split: f"xtreme/{name}/{each}.tsv" for split, each in files.items()}
-    english = parts["en"] if isinstance(parts, dict) else "en"
-    hubs = {"train": hub.replace("{alias}", english) + ":train", "*": hub + ":{split}"}
+    parts = _parts(languages)
+    hubs = {"train": hub.replace("{alias}", parts["en"]) + ":train", "*": hub + ":{split}"}
     return Task(name, files=files, hub=hubs, parts=parts, suite="xtreme", **others)
 
 
-def _pairs(text: str) -> dict[str, str]:
-    return dict(each.split("=") for each in text.split())
+def _parts(text: str) -> dict[str, str]:
+    """Names, each with its alias after an equals sign if it has one."""
+    return {each.split("=")[0]: each.split("=")[-1] for each in text.split()}
 
 
-UD_LANGUAGES = _pairs(
-    """af=Afrikaans ar=Arabic bg=Bulgarian de=German el=Greek en=English es=Spanish et=Estonian eu=Basque fa=Persian
+UD_TAGS = list(_parts("ADJ ADP ADV AUX CCONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X"))
+UD_LANGUAGES = """af=Afrikaans ar=Arabic bg=Bulgarian de=German
+    el=Greek en=English es=Spanish et=Estonian eu=Basque fa=Persian
     fi=Finnish fr=French he=Hebrew hi=Hindi hu=Hungarian id=Indonesian it=Italian ja=Japanese kk=Kazakh ko=Korean
     mr=Marathi nl=Dutch pt=Portuguese ru=Russian ta=Tamil te=Telugu th=Thai tl=Tagalog tr=Turkish ur=Urdu
     vi=Vietnamese yo=Yoruba zh=Chinese"""
-)
-TATOEBA_LANGUAGES = _pairs(
+TATOEBA_LANGUAGES = _parts(
     """af=afr ar=ara bg=bul bn=ben de=deu el=ell es=spa et=est eu=eus fa=pes fi=fin fr=fra he=heb hi=hin hu=hun id=ind
     it=ita ja=jpn jv=jav ka=kat kk=kaz ko=kor ml=mal mr=mar nl=nld pt=por ru=rus sw=swh ta=tam te=tel th=tha tl=tgl
     tr=tur ur=urd vi=vie zh=cmn"""
@@ -132,15 +133,14 @@ _DECLARED = [
     _superglue("wsc", "WSC", 104, ("marked", "claim"), "wsc.fixed", labels=TRUTH, expand=layouts.wsc,
                prompt=_follows("marked", "claim"), answers=NO_YES),
 
-    _translated("xnli", "facebook/xnli:{alias}", ["ar", "bg", "de", "el", "en", "es", "fr", "hi", "ru", "sw", "th", "tr", "ur", "vi", "zh"],
+    _translated("xnli", "facebook/xnli:{alias}", "ar bg de el en es fr hi ru sw th tr ur vi zh",
                 fields=INFERENCE, columns=(*INFERENCE, "label"), **THREE_WAYS),
-    _translated("pawsx", "google-research-datasets/paws-x:{alias}", ["de", "en", "es", "fr", "ja", "ko", "zh"], fields=PAIR,
+    _translated("pawsx", "google-research-datasets/paws-x:{alias}", "de en es fr ja ko zh", fields=PAIR,
                 columns=(*PAIR, "label"), source="mrpc sentence1: {sentence1} sentence2: {sentence2}", **SAME_MEANING),
     _translated("udpos", "google/xtreme:udpos.{alias}", UD_LANGUAGES, kind="tagging", fields=["tokens"], label="tags",
-                labels=["ADJ", "ADP", "ADV", "AUX", "CCONJ", "DET", "INTJ", "NOUN", "NUM", "PART", "PRON", "PROPN", "PUNCT", "SCONJ", "SYM", "VERB", "X"],
-                renames={"pos_tags": "tags"}, also=["accuracy"]),
+                labels=UD_TAGS, renames={"pos_tags": "tags"}, also=["accuracy"]),
     Task("xquad", "spans", ("question", "context"), "answers", suite="xtreme",
-         parts=["ar", "de", "el", "en", "es", "hi", "ru", "th", "tr", "vi", "zh"],  # type: ignore[arg-type]
+         parts=_parts("ar de el en es hi ru th tr vi zh"),
          files={"train": "xtreme/squad/train-v1.1.json", "*": "xtreme/xquad/xquad.{part}.json"},
          hub={"train": "rajpurkar/squad::train", "*": "google/xquad:xquad.{part}:validation"}),
     Task("tatoeba", "retrieval", ("source_sentence", "target_sentence"), parts=TATOEBA_LANGUAGES, suite="xtreme",
@@ -150,7 +150,7 @@ _DECLARED = [
     Task("lambada", "completion", ["start"], expand=layouts.last_word, also=["perplexity"], size=5153,
          files={"*": "lambada/lambada_test.jsonl"}, hub={"*": "EleutherAI/lambada_openai:default:test"}),
     Task("blimp", "preference", choices=("sentence_good", "sentence_bad"),
-         parts=PARADIGMS.split(),  # type: ignore[arg-type]
+         parts=_parts(PARADIGMS),
          files={"*": "blimp/{part}.jsonl"}, hub={"*": "nyu-mll/blimp:{part}:train"}),
     Task("crows-pairs", "preference", choices=("sent_more", "sent_less"), by="bias_type", size=1508,
          files={"*": "crows-pairs/crows_pairs_anonymized.csv"}),

@@ -83,7 +83,8 @@ class _Texts:
     def _framed(self, groups: Sequence[Sequence[Sequence[str]]], limit: int) -> list[list[Tokens]]:
         """Each example's texts or pairs. As in transformers, the longer of two gives way first."""
         marks, ids = self.frame.marks, self.frame.encoded([text for group in groups for each in group for text in each])
-        made, cut = [], set()
+        made: list[list[Tokens]] = []
+        cut = set()
         for number, group in enumerate(groups):
             made.append([])
             for texts in group:
@@ -104,9 +105,10 @@ class _Texts:
     def training(self) -> Iterator[Tokens]:
         mean, deviation = self.task.scale
         for example, (item,) in zip(self.examples, self.items, strict=True):
-            is_number = self.task.kind == "regression"
-            value = np.float32((example.label - mean) / deviation).view(np.int32) if is_number else None
-            item[0, TARGET] = value if is_number else self.task.labels.index(example.label)
+            if self.task.kind == "regression":
+                item[0, TARGET] = np.float32((example.label - mean) / deviation).view(np.int32)
+            else:
+                item[0, TARGET] = self.task.labels.index(example.label)
             yield item
 
     def predict(self, number: int, logits: Sequence[Logits]) -> Prediction:
@@ -144,13 +146,13 @@ class _Tags(_Texts):
 
     def _items(self) -> list[list[Tokens]]:
         marks, ids = self.frame.marks, self.frame.encoded([f" {w}" for each in self.examples for w in each.texts[0]])
-        made = []
+        made: list[list[Tokens]] = []
+        unspelled = np.array(marks.masks[:1], np.int32)
         for example in self.examples:
-            words = [each if len(each := ids[f" {word}"]) else np.int32(marks.masks[:1]) for word in example.texts[0]]
+            words = [each if len(each := ids[f" {word}"]) else unspelled for word in example.texts[0]]
             tokens, lengths = np.concatenate(words), np.array(list(map(len, words)))
-            is_first = np.isin(np.arange(len(tokens)), lengths.cumsum() - lengths)
-            if self.frame.tokenizer.kind in ("char", "byte"):  # whose first is the space
-                is_first = np.isin(np.arange(len(tokens)), lengths.cumsum() - lengths + (lengths > 1))
+            is_first = np.zeros(len(tokens), bool)
+            is_first[lengths.cumsum() - lengths] = True
             made.append([])
             for span in central_spans(len(tokens), self.frame.limit - 2):
                 made[-1].append(item := _item(marks.framed(tokens[span.seen])))

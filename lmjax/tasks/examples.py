@@ -110,7 +110,8 @@ def to_example(task: Task, stored: Mapping[str, Any], wanted: Sequence[str]) -> 
     raw = {name: by_case.get(name, by_case.get(name.lower())) for name in (*wanted, task.label)}
     record: Record = {name: stored[name] for name in ("idx", "index", "id") if name in stored}
     record |= {name: _text(value) for name in wanted if not isinstance(value := raw[name], list | tuple)}
-    value, label = raw[task.label], None
+    value = raw[task.label]
+    label: Any
     choices = tuple(text for name in task.choices for each in _listed(raw[name]) if (text := _text(each).strip()))
     if task.kind == "tagging":
         words = list(map(_text, _words(raw[task.fields[0]])))

@@ -147,11 +147,12 @@ def _require_same(existing: Run, data: dict[str, Any], asked: Settings) -> None:
 
 
 def _introduction(job: Job, task: Task, training: int, valid: int) -> str:
+    batch = min(training, job.run.data["amounts"]["batch"])
     config, labels = job.config, f", labels {', '.join(task.labels[:8])}{', ...' * (len(task.labels) > 8)}"
     return (
         f"Task:   {task.name or task.kind}: {task.kind} from {', '.join(task.fields)}{labels * bool(task.labels)}\n"
         f"Data:   {training:,} training and {valid:,} validation examples\n"
-        f"Recipe: {config.steps:,} steps of about {job.run.data['amounts']['batch']} examples, in {config.batch} rows of "
+        f"Recipe: {config.steps:,} steps of about {batch} examples, in {config.batch} rows of "
         f"{config.row_tokens} tokens, at a rate of {config.optimizer.learning_rate:g}\n"
         f"Run:    {job.run.path}, on {job.hardware.name}, {config.model.precision}, {job.driver.spread}"
     )
@@ -171,7 +172,7 @@ def finetuning_job(
         raise UserError(f"{flag(refused[0])} is a setting of lmjax train, not of finetune.")
     task, hardware = _fitted(task, training), devices.local_hardware()
     facts = {"name": "", "tokens": len(valid), "bytes": 0, "oov": 0, "sha256": _digest(valid)}
-    data = {"sha256": fingerprint([_digest(training), _digest(valid)]), "valid": [facts] * bool(valid)}
+    data: dict[str, Any] = {"sha256": fingerprint([_digest(training), _digest(valid)]), "valid": [facts] * bool(valid)}
     data |= {"task": task.record(), "amounts": amounts._asdict()}
     if existing := Run.open(out) if holds_run(out) else None:
         _require_same(existing, data, asked)
@@ -183,7 +184,7 @@ def finetuning_job(
             f"{asked['init']} predicts the next token, and finetune takes BERT or T5. See benchmark --shots."
         )
     tokenizer = with_marks(parent.tokenizer if parent else load_tokenizer(out / FILE_NAME), family)
-    settings = stored | RECIPE | _head_settings(task, family) | {"tokenizer": tokenizer.kind}
+    settings: Settings = stored | RECIPE | _head_settings(task, family) | {"tokenizer": tokenizer.kind}
     settings |= (supply_parts(existing.settings, plugins) if existing else {}) | import_parts(asked, plugins)
     precision = settings.get("precision") or devices.training_precision()
     configured = functools.partial(

@@ -24,7 +24,7 @@ def _ratio(above: Any, below: Any) -> Any:
 
 class Metric(NamedTuple):
     kinds: tuple[str, ...]
-    counts: Callable[[Task, Pairs], ArrayLike]  # a row an example
+    counts: Callable[[Task, Pairs], Any]  # a row an example
     value: Callable[[Numbers], Any] = lambda sums: _ratio(sums[0], sums[1])  # from the columns' sums
     of_group: Callable[[Numbers], Numbers] = lambda sums: sums
 

@@ -30,7 +30,7 @@ MOST_CLASSES = 10_000
 def _is_measure(values: Sequence[Any]) -> bool:
     """Numbers, not all of them whole."""
     try:
-        return not all([number(each).is_integer() for each in values if each not in (None, "")])
+        return False in {number(each).is_integer() for each in values if each not in (None, "")}
     except Unusable:
         return False
 

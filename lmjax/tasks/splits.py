@@ -31,11 +31,10 @@ def _entry(folder: Path | None, name: str) -> Path | None:
 def _locate(pattern: str, root: Path) -> Path | None:
     """`root` holds the suites' folders, or one suite's tasks, or is the task's own."""
     *folders, name = Path(pattern).parts
-    for skipped in range(len(folders) + 1):
-        is_task_folder = not folders or root.name.lower() == folders[-1].lower()
-        if skipped < len(folders) or is_task_folder:
-            if found := functools.reduce(_entry, [*folders[skipped:], name], root):  # type: ignore[arg-type]
-                return found
+    is_task_folder = not folders or root.name.lower() == folders[-1].lower()
+    for skipped in range(len(folders) + is_task_folder):
+        if found := functools.reduce(_entry, [*folders[skipped:], name], root):  # type: ignore[arg-type]
+            return found
     return None
 
 

@@ -61,8 +61,8 @@ def by_likelihood(model: Model, task: Task, examples: Sequence[Example], shots: 
 
 def _shared_only(first: Any, second: Any) -> list[float]:
     """CrowS-Pairs' score for a masked model: of the tokens that both sentences have, given those that differ."""
-    names = ([each.token for each in score.per_token] for score in (first, second))
-    blocks = difflib.SequenceMatcher(None, *names).get_matching_blocks()
+    ours, theirs = ([each.token for each in score.per_token] for score in (first, second))
+    blocks = difflib.SequenceMatcher(None, ours, theirs).get_matching_blocks()
     return [
         sum(each.logprob for block in blocks for each in score.per_token[block[side] :][: block.size])
         for side, score in enumerate((first, second))

@@ -46,6 +46,8 @@ class ModelFiles:
             return None
         except Exception as error:  # the hub's client raises those of its HTTP library too
             status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+            if status == 404 and file != CONFIG_NAME:  # a mirror does not say that only the file is missing
+                return None
             if status in (401, 403, 404) or isinstance(
                 error, errors.RepositoryNotFoundError | errors.HFValidationError
             ):
