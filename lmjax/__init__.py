@@ -5,6 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lmjax.api.benchmarks import benchmark as benchmark
+    from lmjax.api.captions import Captioner as Captioner
+    from lmjax.api.captions import load_captioner as load_captioner
+    from lmjax.api.captions import train_captioner as train_captioner
+    from lmjax.api.correction import correct as correct
     from lmjax.api.finetuning import finetune as finetune
     from lmjax.api.loading import load as load
     from lmjax.api.mixtures import MixtureModel as MixtureModel
@@ -15,9 +19,13 @@ if TYPE_CHECKING:
     from lmjax.api.ngram_studies import count_ngrams as count_ngrams
     from lmjax.api.ngrams import NgramModel as NgramModel
     from lmjax.api.ngrams import train_ngram as train_ngram
+    from lmjax.api.rescoring import rescore as rescore
     from lmjax.api.runs import train as train
     from lmjax.api.studies import report as report
     from lmjax.api.studies import sweep as sweep
+    from lmjax.api.vectors import WordVectors as WordVectors
+    from lmjax.api.vectors import load_vectors as load_vectors
+    from lmjax.api.vectors import train_vectors as train_vectors
     from lmjax.config.schema import ModelConfig as ModelConfig
     from lmjax.config.schema import OptimizerConfig as OptimizerConfig
     from lmjax.config.schema import ParallelConfig as ParallelConfig
@@ -46,6 +54,10 @@ _HOMES = {
     "api.networks": ("NetworkModel",),
     "api.runs": ("train",),
     "api.studies": ("report", "sweep"),
+    "api.captions": ("Captioner", "load_captioner", "train_captioner"),
+    "api.correction": ("correct",),
+    "api.rescoring": ("rescore",),
+    "api.vectors": ("WordVectors", "load_vectors", "train_vectors"),
     "config.schema": ("ModelConfig", "OptimizerConfig", "ParallelConfig"),
     "corpus.preparing": ("prepare",),
     "interface": ("UserError",),

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, Protocol, cast
@@ -65,6 +65,18 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[IO[bytes]]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def require_new(
+    name: str | os.PathLike[str], kind: str, is_of_kind: Callable[[Path], bool], flag: str = "--out"
+) -> Path:
+    """A local file to write. An earlier result may be replaced, but nothing else: a slip could name the input."""
+    path = Path(name).expanduser()
+    if is_remote(name) or not path.parent.is_dir():
+        raise UserError(f"{flag} {name} is in a folder that does not exist here. Make the folder first.")
+    if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or is_of_kind(path))):
+        raise UserError(f"{flag} {name} exists and is not {kind}. Choose a new name.")
+    return path
 
 
 def write_whole(path: Path, content: bytes, scratch: Path | None = None) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 import lmjax
 from lmjax.config.schema import Serving
-from lmjax.interface import from_extra
+from lmjax.interface import UserError, from_extra
 from lmjax.text.formats import normalize
 
 _base: Any = from_extra("lm_eval.api.model", "harness", "lmjax.harness").LM
@@ -19,9 +19,11 @@ NEW_TOKENS = 256  # the harness's own default
 
 @_register("lmjax")
 class HarnessModel(_base):
-    def __init__(self, pretrained: Any, precision: Serving = "float32", plugin: Any = (), **_: Any) -> None:
+    def __init__(self, pretrained: Any, precision: Serving = "float32", plugin: Any = (), **others: Any) -> None:
         """`pretrained` is a model, or what `lmjax.load` takes. The harness's batch size and device are not needed."""
         super().__init__()
+        if unknown := others.keys() - {"batch_size", "max_batch_size", "device"}:
+            raise UserError(f"The lmjax model takes pretrained, precision and plugin, not {min(unknown)}.")
         is_loaded = isinstance(pretrained, lmjax.Model)
         self.lmjax_model = pretrained if is_loaded else lmjax.load(pretrained, precision=precision, plugin=plugin)
         self._window = self.lmjax_model.scorer.window  # refuses BERT and T5

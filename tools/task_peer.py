@@ -61,7 +61,8 @@ def _batches(tokenizer: Any, texts: list[str]) -> Any:
 @torch.inference_mode()
 def answers(name: str, sources: list[str]) -> list[str]:
     """T5's, by greedy decoding."""
-    (model, tokenizer), found = load(name), {}
+    model, tokenizer = load(name)
+    found: dict[int, str] = {}
     for group, batch in _batches(tokenizer, sources):
         made = tokenizer.batch_decode(model.generate(**batch, max_new_tokens=8), skip_special_tokens=True)
         found |= dict(zip(group, made, strict=True))
@@ -88,6 +89,15 @@ def head(name: str, texts: list[str]) -> list[float]:
     found = kind.from_pretrained(name).eval()(**inputs)
     logits = found.logits if "logits" in found else torch.stack([found.start_logits, found.end_logits], -1)
     return list(logits.flatten().tolist())
+
+
+@torch.inference_mode()
+def image_states(name: str, paths: list[str]) -> Any:
+    from PIL import Image
+
+    processor = transformers.ViTImageProcessorPil.from_pretrained(name)
+    pixels = processor([Image.open(each).convert("RGB") for each in paths], return_tensors="pt")
+    return transformers.ViTModel.from_pretrained(name).eval()(**pixels).last_hidden_state.tolist()
 
 
 def harness(name: str, config: dict[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,16 @@
 """Scoring a model on tasks and suites, once or as it trains."""
 
 import dataclasses
+import functools
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lmjax.api.loading import load
-from lmjax.api.model import Model, require_count
+from lmjax.api.model import Model, model_name, require_count
 from lmjax.config.plugins import Plugins
 from lmjax.config.schema import Serving
 from lmjax.config.settings import as_paths, flatten
@@ -103,10 +104,23 @@ def _claim(folder: Path, model: Model, held: ExitStack) -> None:
     """A folder holds one model's results, so that another's cannot overwrite them."""
     if holds_record(folder, RECORD_NAME, "benchmark"):
         with read_record(folder / RECORD_NAME, "benchmark", FORMAT_VERSION) as record:
-            if record["model"] != model.location:
-                raise UserError(f"{folder} holds the results of {record['model']}. Choose a new --out.")
+            if (record["model"], record["identity"]) != (model.location, model.identity):
+                when = " as it was before" * (record["model"] == model.location)
+                raise UserError(f"{folder} holds the results of {record['model']}{when}. Choose a new --out.")
     held.enter_context(locked(folder))
-    write_record(folder / RECORD_NAME, "benchmark", FORMAT_VERSION, {"model": model.location})
+    write_record(
+        folder / RECORD_NAME, "benchmark", FORMAT_VERSION, {"model": model.location, "identity": model.identity}
+    )
+
+
+def _save(folder: Path, words: Sequence[str], digest: str, result: TaskResult, pairs: Mapping[str, Pairs]) -> list[str]:
+    """Results on other examples keep their files."""
+    stem = ".".join(words)
+    if (earlier := folder / f"{stem}.json").exists() and digest.encode() not in earlier.read_bytes():
+        stem += f".{digest[:8]}"
+    write_whole(folder / f"{stem}.jsonl", _prediction_lines(pairs))
+    write_whole(folder / f"{stem}.json", json_line(vars(result) | {"examples_sha256": digest}).encode())
+    return [f"{folder / stem}.jsonl"]
 
 
 def benchmark(
@@ -156,6 +170,10 @@ def benchmark(
     if (shots and family != "causal") or (finetune and family == "causal"):
         raise UserError("--shots is for causal models, and --finetune for BERT and T5.")
     trains = family == "bert" and not loaded.task if finetune is None else finetune
+    if layer is not None:
+        require_count("layer", layer, 1, getattr(loaded, "depth", 1))
+    if (family == "causal" and max_length) or (not trains and (epochs or any((optimizer or {}).values()))):
+        raise UserError("--max-length is for BERT and T5, and --epochs and --optimizer are for fine-tuning.")
     trials, skipped = {}, {}
     for name, (task, is_named) in chosen.items():
         try:
@@ -179,7 +197,7 @@ def benchmark(
         for name, trial in trials.items():
             scored, is_trained = loaded, trains and trial.task.is_trainable
             if is_trained:
-                from lmjax.api.finetuning import model_name, train_on
+                from lmjax.api.finetuning import train_on
                 from lmjax.tasks.finetuning import Amounts
 
                 asked = flatten(
@@ -187,26 +205,17 @@ def benchmark(
                 )
                 run = folder / "runs" / (name + f"-seed{seed}" * bool(seed))
                 task = dataclasses.replace(trial.task, labels=chosen[name][0].labels)
-                scored = train_on(run, asked, task, splits.data, (), how, Amounts(batch, epochs), plugin, quiet)
+                folders = [each for each in splits.data if Path(each).expanduser().is_dir()]
+                scored = train_on(run, asked, task, folders, (), how, Amounts(batch, epochs), plugin, quiet)
             method = choose_method(scored, trial.task, trial.shots, layer)
             results[name], pairs = trial.run(method._replace(name="fine-tuned") if is_trained else method)
-            options = {"shots": len(trial.shots), "limit": limit, "layer": layer, "seed": seed, "length": max_length}
-            words = [
-                name,
-                split,
-                *(f"{key}{value}" for key, value in options.items() if value),
-                *["finetuned"] * is_trained,
-            ]
-            stem = ".".join(words + [precision] * (precision != "float32"))
-
-            def save(stem: str = stem, pairs: Any = pairs, result: TaskResult = results[name]) -> list[str]:
-                write_whole(folder / f"{stem}.jsonl", _prediction_lines(pairs))
-                write_whole(folder / f"{stem}.json", json_line(result).encode())
-                return []
-
-            loaded.from_lead(save)
+            options = {"shots": len(trial.shots), "limit": limit, "seed": seed, "length": max_length}
+            options["layer"] = layer if trial.task.kind == "retrieval" else None
+            words = [name, split, *(f"{key}{value}" for key, value in options.items() if value)]
+            words += ["finetuned"] * is_trained + [precision] * (precision != "float32")
+            (saved,) = loaded.from_lead(functools.partial(_save, folder, words, trial.digest, results[name], pairs))
             if not quiet:
-                log.info("Saved %s.jsonl", folder / stem)
+                log.info("Saved %s", saved)
     suites = dict.fromkeys(task.suite for task, is_named in chosen.values() if task.suite in SUITES)
     counted = [each for each in suites if sum(task.suite == each for task, _ in chosen.values()) > 1]
     averages = [average for each in counted if (average := suite_average(each, SUITES[each], results))]

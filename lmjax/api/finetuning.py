@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lmjax.api.model import Model, require_count
+from lmjax.api.model import Model, model_name, require_count
 from lmjax.api.networks import NetworkModel
-from lmjax.api.runs import as_model, load_network
+from lmjax.api.runs import as_model, run_and_load
 from lmjax.config.plugins import Plugins
 from lmjax.config.schema import HeadKind, ParallelConfig
 from lmjax.config.settings import Settings, as_paths, flatten, group
@@ -23,19 +23,14 @@ from lmjax.tasks.evaluation import Trial, choose_method, mean_loss
 from lmjax.tasks.examples import read_examples
 from lmjax.tasks.finetuning import Amounts, finetuning_job
 from lmjax.tasks.metrics import require_metrics
-from lmjax.tasks.own import hold_out, infer_task, with_labels
+from lmjax.tasks.own import hold_out, infer_task, report_overlap, with_labels
 from lmjax.tasks.splits import Missing, Splits
 from lmjax.tasks.task import Example, Task
 from lmjax.text.reading import Paths
 from lmjax.text.records import Reading, table_reading
 from lmjax.text.sources import Source, find_sources, short_name
-from lmjax.training.loop import run_job
+from lmjax.training.job import Job
 from lmjax.training.origins import Origin
-from lmjax.training.progress import Reporter
-
-
-def model_name(model: Model | str | os.PathLike[str]) -> str:
-    return model.name if isinstance(model, Model) else os.fspath(model)
 
 
 def _sources(paths: Sequence[str]) -> list[Source]:
@@ -60,6 +55,8 @@ def _examples(
         checking = read_examples(task, _sources(valid), how, True)
     elif not checking or checking[0].label is None:
         training, checking = hold_out(task, training)
+    require_metrics(task)
+    report_overlap(task, training, checking)
     return task, training, checking
 
 
@@ -79,13 +76,13 @@ def train_on(
         raise UserError("--epochs must be above 0, and takes the place of --steps.")
     if not task.is_trainable:
         raise UserError(f"{task.name} has nothing to train on. Score it with lmjax benchmark.")
-    require_metrics(task)
     prepare_process()
     hosts.join(ParallelConfig(**group(asked, "parallel")))
-    with hosts.explained_failures():
+
+    def make_job() -> Job:
         with hosts.together():
-            task, training, checking = _examples(task, data, valid, how)
-        job = finetuning_job(out, asked, task, training, checking, amounts, plugin)
+            labelled, training, checking = _examples(task, data, valid, how)
+        job = finetuning_job(out, asked, labelled, training, checking, amounts, plugin)
         trial = Trial(Task.stored(job.run.data["task"], out), {"": checking})
 
         def probe(origin: Origin) -> dict[str, float]:
@@ -93,9 +90,9 @@ def train_on(
             result, pairs = trial.run(choose_method(model, trial.task, losses=True))
             return ({} if (loss := mean_loss(pairs)) is None else {"valid_loss": loss}) | result.logged()
 
-        run_job(dataclasses.replace(job, probe=probe), Reporter(quiet or not hosts.is_lead()))
-    parts = [part for part in flatten(job.config).values() if callable(part)]
-    return load_network(str(out), parts, "float32", job.config.parallel)
+        return dataclasses.replace(job, probe=probe)
+
+    return run_and_load(make_job, quiet)
 
 
 def finetune(

@@ -75,6 +75,11 @@ class Model(abc.ABC):
         """With several hosts, only the first has standard input."""
         return read()
 
+    @property
+    def identity(self) -> Any:
+        """As JSON: what tells a network's weights from others that were once under the same name."""
+        return None
+
     def _call(self, name: str, is_path: bool = True) -> None:
         self.name = name
         self.location = name if is_remote(name) or not (name and is_path) else str(Path(name).expanduser().resolve())
@@ -202,8 +207,13 @@ class Model(abc.ABC):
             )
         ]
 
-    def score_continuations(self, pairs: Sequence[tuple[str, str]], *, greedy: bool = False) -> list[Continuation]:
-        """The log-probability of each second text straight after its prompt, with no end token."""
+    def score_continuations(
+        self, pairs: Sequence[tuple[str, str]], *, greedy: bool = False, slides: bool = False
+    ) -> list[Continuation]:
+        """The log-probability of each second text straight after its prompt, with no end token.
+
+        A prompt that is too long loses its start. That is reported, unless it is expected: `slides`.
+        """
         prompts = as_texts([prompt.rstrip() for prompt, _ in pairs])  # a subword takes the space before it
         distinct = list(dict.fromkeys(prompts))
         starts = dict(zip(distinct, self.tokenizer.encode_each(distinct), strict=True))
@@ -214,6 +224,10 @@ class Model(abc.ABC):
                 rest = self.tokenizer.encode(whole[len(prompt) :])
             texts.append(np.append(self.boundaries.prompt(start), rest))
             counts.append(len(rest))
+        window = self.scorer.window
+        if not (slides or self.scorer.by_line) and (cut := sum(len(each) > window + 1 for each in texts)):
+            note = "%d of %d texts are longer than the %d tokens that are read, from the end."
+            logging.getLogger(__name__).warning(note, cut, len(texts), window)
         with self._failures():
             return self.score_tokens(texts, counts, greedy) if texts else []
 
@@ -294,8 +308,13 @@ class Model(abc.ABC):
             raise UserError("on_text streams one sample of one prompt, without beams.")
         if beams == 1:
             repeated = [each for each in prompts for _ in range(samples)]
+            # Answers to prompts of one length end at about the same step.
+            order = sorted(range(len(repeated)), key=lambda index: len(repeated[index]) * (not self.continues_prompts))
             with self._failures():
-                made = list(self._decoder.sample(repeated, filters, max_new_tokens, seed, on_text))
+                drawn = list(
+                    self._decoder.sample([repeated[each] for each in order], filters, max_new_tokens, seed, on_text)
+                )
+            made = [drawn[each] for each in np.argsort(order).tolist()]
         elif filters not in (Filters(), Filters(temperature=0.0)):
             raise UserError("--beams searches the model's own probabilities. Leave out the temperature and filters.")
         else:
@@ -306,3 +325,7 @@ class Model(abc.ABC):
         if not self.continues_prompts and (cut := sum(each.tokens == max_new_tokens for each in made)):
             logging.getLogger(__name__).warning("%d answer(s) reached --max-new-tokens, and may be cut short.", cut)
         return made
+
+
+def model_name(model: Model | str | os.PathLike[str]) -> str:
+    return model.name if isinstance(model, Model) else os.fspath(model)

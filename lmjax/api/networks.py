@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -36,14 +35,12 @@ from lmjax.runs.metrics import Row, read_metrics
 from lmjax.text.marks import marks_of, with_marks
 from lmjax.text.reading import read_documents
 from lmjax.text.records import Reading
-from lmjax.training.continuations import after_prompts
+from lmjax.training.continuations import SharingScorer, after_prompts
 from lmjax.training.origins import Origin, SavedRun
 from lmjax.training.scoring import last_states, network_scorer, packer
 
 if TYPE_CHECKING:
     from lmjax.runs.checkpoints import Checkpoint
-
-log = logging.getLogger(__name__)
 
 TEXTS_AT_ONCE = 8192
 
@@ -96,6 +93,10 @@ class NetworkModel(Model):
     @property
     def parameters(self) -> int:
         return count_params(param_shapes(self.config.model))
+
+    @property
+    def identity(self) -> Any:
+        return self._origin.identity
 
     @property
     def _saved(self) -> SavedRun:
@@ -238,6 +239,8 @@ class CausalModel(NetworkModel):
         super().__init__(*arguments)
         self.scorer = network_scorer(self.config.model, self._weights, self.boundaries.start, self.spread)
         self.sentence_scorer = dataclasses.replace(self.scorer, start_id=self.boundaries.opening)
+        if self.config.model.is_large:  # for a small one, finding what sentences share takes longer than reading it
+            self.sentence_scorer = SharingScorer(self.sentence_scorer, self.config.model, self._weights, self.spread)
 
     @functools.cached_property
     def stepper(self) -> Stepper:
@@ -251,10 +254,6 @@ class CausalModel(NetworkModel):
                 parts.append(text[-window - 1 :])
                 wanted.append(taken := count if count <= window else default_stride(window))
                 text, count = text[:-taken], count - taken
-        if cut := sum(len(text) > window + 1 for text in texts):
-            log.warning(
-                "%d of %d texts are longer than the %d tokens that are read, from the end.", cut, len(texts), window
-            )
         found = after_prompts(self.config.model, self._weights, self.spread, parts, wanted)
         sums = np.zeros((len(texts), 2))
         for index, verdicts in zip(owners, found, strict=True):

@@ -18,7 +18,7 @@ from lmjax.config.schema import Smoothing
 from lmjax.data.boundaries import Boundaries
 from lmjax.evaluation.perplexity import Evaluation, Totals, summarize, totals
 from lmjax.evaluation.sentences import Score
-from lmjax.files import is_remote
+from lmjax.files import require_new
 from lmjax.interface import Stepper, Tokens, UserError, suggestion
 from lmjax.ngram import binary
 from lmjax.ngram.binary import Stored
@@ -46,18 +46,17 @@ def _is_arpa_name(path: Path) -> bool:
     return Source(str(path)).suffix in (".arpa", ".lm")
 
 
-def _require_writable(path: Path) -> None:
-    """An earlier model may be replaced, but nothing else: a slip could name the text."""
-    if is_remote(path) or not path.parent.is_dir():
-        raise UserError(f"--out {path} is in a folder that does not exist here. Make the folder first.")
-    if Source(str(path)).compression not in ((None, "gzip") if _is_arpa_name(path) else (None,)):
-        raise UserError(f"--out {path}: only ARPA is written packed, and only as .arpa.gz or .lm.gz. Change the name.")
+def _holds_model(path: Path) -> bool:
     start = b""
     with suppress(Exception), Source(str(path)).open() as file:
         start = file.read(2**20)
-    is_model = start.startswith(binary.MAGIC) or (_is_arpa_name(path) and b"\\data\\" in start)
-    if path.exists() and not is_model and not (path.is_file() and path.stat().st_size == 0):
-        raise UserError(f"--out {path} exists and is not an n-gram model. Choose a new name.")
+    return start.startswith(binary.MAGIC) or (_is_arpa_name(path) and b"\\data\\" in start)
+
+
+def _require_writable(path: Path) -> None:
+    require_new(path, "an n-gram model", _holds_model)
+    if Source(str(path)).compression not in ((None, "gzip") if _is_arpa_name(path) else (None,)):
+        raise UserError(f"--out {path}: only ARPA is written packed, and only as .arpa.gz or .lm.gz. Change the name.")
 
 
 class NgramModel(Model):

@@ -2,8 +2,9 @@
 
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lmjax.api.denoisers import BertModel, T5Model
 from lmjax.api.networks import CausalModel, NetworkModel
@@ -16,6 +17,9 @@ from lmjax.parallel.devices import prepare_process
 from lmjax.text.reading import Paths
 from lmjax.text.sources import short_name
 from lmjax.training.origins import Origin, SavedRun, open_origin
+
+if TYPE_CHECKING:
+    from lmjax.training.job import Job
 
 KINDS: dict[str, type[NetworkModel]] = {"bert": BertModel, "t5": T5Model}
 
@@ -31,6 +35,17 @@ def load_network(name: str, plugin: Plugins, precision: Serving, parallel: Paral
 
 def as_model(name: str, origin: Origin, precision: Serving, parallel: ParallelConfig) -> NetworkModel:
     return KINDS.get(origin.model_settings.get("model.family", ""), CausalModel)(name, origin, precision, parallel)  # type: ignore[abstract]
+
+
+def run_and_load(make_job: "Callable[[], Job]", quiet: bool) -> NetworkModel:
+    from lmjax.training.loop import run_job
+    from lmjax.training.progress import Reporter
+
+    with hosts.explained_failures():
+        job = make_job()
+        run_job(job, Reporter(quiet or not hosts.is_lead()))
+    parts = [part for part in flatten(job.config).values() if callable(part)]
+    return load_network(str(job.run.path), parts, "float32", job.config.parallel)
 
 
 def train(
@@ -49,7 +64,6 @@ def train(
     """
     # Imported here, so that loading a model does not wait for Optax.
     from lmjax.api.benchmarks import with_benchmarks
-    from lmjax.training.loop import run_job
     from lmjax.training.progress import Reporter
     from lmjax.training.setup import prepare_job
 
@@ -57,13 +71,9 @@ def train(
     prepare_process()
     hosts.join(ParallelConfig(**group(asked, "parallel")))
     folder = as_path(out) if out else Path("runs", short_name(asked["data"][0]) if "data" in asked else "demo")
-    reporter = Reporter(quiet or not hosts.is_lead())
-    with hosts.explained_failures():
-        job = with_benchmarks(prepare_job(folder, asked, plugin))
-        run_job(job, reporter)
-    parts = [part for part in flatten(job.config).values() if callable(part)]
-    model = load_network(str(folder), parts, "float32", job.config.parallel)
-    if not quiet and job.config.model.is_causal:
+    model = run_and_load(lambda: with_benchmarks(prepare_job(folder, asked, plugin)), quiet)
+    if not quiet and model.config.model.is_causal:
         # This also leaves the sampler in the compile cache, so that the first `generate` starts at once.
-        reporter.say(f"Sample: {model.generate(max_new_tokens=60, temperature=0.8, seed=0)[0].text!r}")
+        (sample,) = model.generate(max_new_tokens=60, temperature=0.8, seed=0)
+        Reporter(not hosts.is_lead()).say(f"Sample: {sample.text!r}")
     return model

@@ -47,6 +47,8 @@ LIST_FLAGS = (
     "--variant",
     "--vary",
     "--tasks",
+    "--similarity",
+    "--lexicon",
     "--benchmark",
     "--benchmark-data",
     "--choice-field",

@@ -30,7 +30,9 @@ def _show(prediction: Any, is_alone: bool) -> str:
     if prediction.candidates and is_alone:
         return "\n".join(f"{each.probability:.4f}  {each.token!r}" for each in prediction.candidates)
     label = f"{prediction.label:.6g}" if isinstance(prediction.label, float) else prediction.label
-    return "\t".join(" ".join(each.split()) for each in [label, *prediction.texts * (not is_alone)])
+    return "\t".join(
+        " ".join(each.split()) for each in ([label] if is_alone else [str(prediction.row), label, *prediction.texts])
+    )
 
 
 def command(

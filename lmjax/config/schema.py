@@ -30,6 +30,7 @@ HeadKind: TypeAlias = Literal["classification", "regression", "choice", "tagging
 Shuffle: TypeAlias = Literal["rows", "blocks"]
 GATED_MLPS = ("swiglu", "geglu")
 MASKED_SHARE = 0.15  # of the tokens, in BERT's and T5's pre-training
+IMAGE_TOKENS = 4  # that stand for a picture
 SPAN_TOKENS = 3  # on average, in T5's
 
 
@@ -73,6 +74,7 @@ class ModelConfig:
     task_head: HeadKind | None = setting(None, "BERT's head for a task; lmjax finetune sets it. Default: none.")
     classes: int = setting(1, "Outputs of that head.", low=1)
     pooler: Literal["tanh", "relu"] = setting("tanh", "Activation before a head that judges a whole text.")
+    image_features: int = setting(0, "A GPT reads this many of a picture first; lmjax caption sets it.")
     logit_cap: float | None = setting(None, "Soft-cap logits at this size with tanh. Default: no cap.", low=1e-3)
     token_shift: int = setting(2, "Mix this many earlier positions into each branch's input.", high=16)
     ngram_order: int = setting(1, "Add hashed embeddings of the last 2 to this many tokens; 1 is off.", low=1, high=16)

@@ -35,7 +35,7 @@ def target_width(items: Sequence[Translation], width: int) -> int:
     return max(*sizes, round(1.25 * width * sum(sizes) / sum(len(each.source) for each in items)))
 
 
-def _laid_out(rows: Sequence[Sequence[Tokens]], width: int, columns: tuple[int, ...] = ()) -> tuple[Tokens, Tokens]:
+def laid_out(rows: Sequence[Sequence[Tokens]], width: int, columns: tuple[int, ...] = ()) -> tuple[Tokens, Tokens]:
     """Each row's parts end to end, and which part each token is of, from 1."""
     table, numbers = np.zeros((len(rows), width, *columns), np.int32), np.zeros((len(rows), width), np.int32)
     for row, parts in enumerate(rows):
@@ -47,7 +47,7 @@ def _laid_out(rows: Sequence[Sequence[Tokens]], width: int, columns: tuple[int, 
 
 
 def encoder_batch(width: int, rows: Sequence[Sequence[Tokens]]) -> Batch:
-    table, items = _laid_out(rows, width, (TARGET + 1,))
+    table, items = laid_out(rows, width, (TARGET + 1,))
     texts = np.cumsum(table[..., OPENS], 1, dtype=np.int32) * (items > 0)
     extra = {"types": table[..., TYPE], "items": items}
     return Batch(table[..., ID], table[..., TARGET], table[..., IS_SCORED].astype(np.float32), texts, None, extra)
@@ -58,9 +58,9 @@ def translation_batch(width: int, room: int, start_id: int, rows: Sequence[Seque
 
     def by_target(column: Callable[[int, Tokens], Any]) -> tuple[Tokens, Tokens]:
         parts = [[column(n, each) for n, item in enumerate(row, start=1) for each in item.targets] for row in rows]
-        return _laid_out(parts, room)
+        return laid_out(parts, room)
 
-    source, is_real = _laid_out([[item.source for item in row] for row in rows], width)
+    source, is_real = laid_out([[item.source for item in row] for row in rows], width)
     targets, segments = by_target(lambda _, target: target)
     inputs = np.where(np.diff(segments, prepend=0) != 0, np.int32(start_id), np.roll(targets, 1, 1))
     reads, _ = by_target(lambda number, target: np.full(len(target), number))

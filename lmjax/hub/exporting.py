@@ -25,7 +25,7 @@ from lmjax.text.tokenizers import Tokenizer
 # Settings that change the logits. A family must either have a key for each, or agree on its value.
 SHAPING = (
     *("positions", "norm", "norm_position", "norm_epsilon", "qk_norm", "bias", "head_bias", "logit_cap", "token_shift"),
-    *("ngram_order", "window", "kv_heads", "head_size"),
+    *("ngram_order", "window", "kv_heads", "head_size", "image_features"),
 )
 PRESETS = {"transformer": "gpt2 or llama-tiny", "bert": "bert-tiny", "t5": "t5-tiny"}
 

@@ -273,3 +273,36 @@ FAMILIES = {
     "xlm-roberta": _bert("XLMRobertaForMaskedLM", "roberta", ROBERTA_HEAD, **ROBERTA),
     "t5": T5,
 }
+
+VIT = Family(
+    architecture="ViTModel",
+    prefix="vit.",
+    block=BERT_BLOCK | {"norm_position": "pre"},
+    keys={
+        "num_hidden_layers": ("layers", 12),
+        "hidden_size": ("width", 768),
+        "num_attention_heads": ("heads", 12),
+        "intermediate_size": ("mlp_width", 3072),
+        "layer_norm_eps": ("norm_epsilon", 1e-12),
+        "image_size": ("image_size", 224),
+        "patch_size": ("patch_size", 16),
+    },
+    mlp=("hidden_act", {"gelu": "gelu"}),
+    only={"qkv_bias": (True,), "num_channels": (3,), "encoder_stride": (16, 32)},
+    weights={
+        "first": "vit.embeddings.cls_token",
+        "patches": "vit.embeddings.patch_embeddings.projection",
+        "Learned_0/embedding": "vit.embeddings.position_embeddings",
+        **_blocks(
+            "",
+            "vit.encoder.layer",
+            {"attention_norm": "layernorm_before", "mlp_norm": "layernorm_after"}
+            | {"mlp/up": "intermediate.dense", "mlp/down": "output.dense"}
+            | _attention(
+                "attention", "attention", "attention.query", "attention.key", "attention.value", "output.dense"
+            ),
+        ),
+        "final_norm": "vit.layernorm",
+    },
+    last_norm="",
+)

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from lmjax.config.schema import ModelConfig
 from lmjax.config.settings import Settings, flatten
-from lmjax.hub.families import FAMILIES, NO_DEFAULT, TASK_ARCHITECTURES
+from lmjax.hub.families import FAMILIES, NO_DEFAULT, TASK_ARCHITECTURES, Family
 from lmjax.hub.translation import places
 from lmjax.interface import UserError
 from lmjax.text.model_files import ModelFiles
@@ -38,14 +38,19 @@ ALWAYS_OFF = {"add_cross_attention": (False,), "pruned_heads": ({},), "tie_encod
 
 
 class Published:
+    families: Mapping[str, Family] = FAMILIES
+
     def __init__(self, files: ModelFiles) -> None:
         self.name, self._files, self.config = files.name, files, files.config()
-        if str(kind := self.config.get("model_type")) not in FAMILIES:
-            raise UserError(f"{self.name} has model_type {kind}, and lmjax implements {', '.join(FAMILIES)}.")
-        self._head = self._head_kind() if FAMILIES[str(kind)].block.get("family") == "bert" else None
-        self.family = FAMILIES[str(kind)].with_head(self._head)
+        if str(kind := self.config.get("model_type")) not in self.families:
+            raise UserError(f"{self.name} has model_type {kind}, and lmjax implements {', '.join(self.families)} here.")
+        self._head = self._head_kind() if self.families[str(kind)].classifier[0] else None
+        self.family = self.families[str(kind)].with_head(self._head)
         self._mapped = self._map_config()  # before anything large is downloaded
-        self.tokenizer = PublishedTokenizer.of(files)
+
+    @functools.cached_property
+    def tokenizer(self) -> PublishedTokenizer:
+        return PublishedTokenizer.of(self._files)
 
     def _head_kind(self) -> str | None:
         architectures, problem = str(self.config.get("architectures")), self.config.get("problem_type")

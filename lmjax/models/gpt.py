@@ -1,9 +1,13 @@
 """A decoder-only transformer: embeddings, a stack of blocks, and an output layer."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from lmjax.config.schema import ModelConfig
+from lmjax.config.schema import IMAGE_TOKENS, ModelConfig
+from lmjax.models.arithmetic import contract
 from lmjax.models.block import Stream, earlier
 from lmjax.models.ends import TABLE_AXES, Ids, output_layer
 from lmjax.models.head import Head
@@ -29,6 +33,8 @@ class GPT(nn.Module):
         if positions is None:
             positions = positions_in_document(tokens.shape[1], segments)
         table = token_table(self, config)
+        if self.is_initializing() and config.image_features:  # applied apart, by `with_images`
+            self.param("image_projection", normal(0), (config.image_features + 1, IMAGE_TOKENS * config.width))
         x = embed(config, table, tokens, seeds)
         if config.ngram_order > 1:
             x += self._ngram_embedding(tokens, positions)
@@ -45,3 +51,13 @@ class GPT(nn.Module):
             code = scramble(code + previous)
             rows.append(look_up(config, table, code % config.ngram_rows))
         return sum(rows[1:], start=rows[0])
+
+
+def with_images(params: Any, features: Float[Array, "images features"]) -> Any:
+    """The weights with more rows of embeddings: image i is read as the tokens from vocab_size + i * IMAGE_TOKENS.
+
+    So the loss, the cache and the searches need to know nothing of pictures. The output layer stays as it was.
+    """
+    table = params["embedding"]
+    rows = contract("nf,fo->no", jnp.pad(features, [(0, 0), (0, 1)], constant_values=1), params["image_projection"])
+    return {"head": table, **params, "embedding": jnp.concatenate([table, rows.reshape(-1, table.shape[1])])}

@@ -153,6 +153,7 @@ _DECLARED = [
          parts=_parts(PARADIGMS),
          files={"*": "blimp/{part}.jsonl"}, hub={"*": "nyu-mll/blimp:{part}:train"}),
     Task("crows-pairs", "preference", choices=("sent_more", "sent_less"), by="bias_type", size=1508,
+         shared_only=True,
          files={"*": "crows-pairs/crows_pairs_anonymized.csv"}),
 ]
 # fmt: on

@@ -16,7 +16,7 @@ from lmjax.tasks.metrics import Pairs, require_metrics
 from lmjax.tasks.own import report_unseen, with_labels
 from lmjax.tasks.results import TaskResult, task_result
 from lmjax.tasks.splits import SPLIT_NAMES, Missing, Parts, Splits
-from lmjax.tasks.task import Example, Prediction, Task
+from lmjax.tasks.task import Example, Prediction, Task, digest_of
 
 
 class Method(NamedTuple):
@@ -36,12 +36,11 @@ def _as_head_has_it(head: Task, task: Task, name: str) -> Task:
     labels = [own.get(label.casefold(), label) for label in head.labels]
     if len(labels) == len(own) and all(re.fullmatch(r"LABEL_\d+", each) for each in labels):
         labels = list(task.labels)
-    is_foreign = (
-        set(labels).isdisjoint(task.labels) if task.kind == "tagging" else set(labels) < {*labels, *task.labels}
-    )
+    is_strict = task.suite and task.kind != "tagging"  # elsewhere a label that the head lacks is reported
+    is_foreign = not set(task.labels) <= set(labels) if is_strict else set(labels).isdisjoint(task.labels)
     if head.kind != task.kind or (task.name and task.labels and is_foreign):
         has = ", ".join(head.labels[:5]) or head.kind
-        raise Missing(f"The head of {name} ({has}) does not fit {task.name}. Train a new one with --finetune True.")
+        raise Missing(f"The head of {name} ({has}) does not fit {task.name}. Train a new one with --finetune.")
     return dataclasses.replace(task, labels=labels, scale=head.scale, answers=(), targets=())
 
 
@@ -73,6 +72,8 @@ def choose_method(
     if family == "bert" and not model.task:
         raise Missing(f"{model.name} has no head for {task.name}. See lmjax finetune.")
     fitted = _as_head_has_it(model.task, task, model.name) if family == "bert" else task
+    if family == "t5" and model.task and (model.task.name, model.task.kind) == (task.name, task.kind):
+        fitted = dataclasses.replace(task, labels=model.task.labels, scale=model.task.scale)
     fitted = dataclasses.replace(fitted, max_length=task.max_length or (model.task and model.task.max_length))
 
     def predict(examples: Sequence[Example]) -> list[Prediction]:
@@ -101,7 +102,6 @@ class Trial:
         shots: int = 0,
         seed: int = 0,
     ) -> "Trial":
-        require_metrics(task)
         if not (task.fields or task.choices) or (task.kind in ("choice", "preference")) != bool(task.choices):
             raise UserError(f"The task {task.name} needs fields and, only if it has choices, their fields.")
         whole = splits.parts(task, split)
@@ -117,8 +117,13 @@ class Trial:
                     f"--shots {shots} needs that many training examples of {task.name}, apart from those scored."
                 )
             solved = [training[each] for each in np.random.default_rng(seed).permutation(len(training))[:shots]]
-        task = with_labels(task, [*solved, *(each for examples in whole.values() for each in examples)])
+        task = with_labels(task, [*solved, *(each for examples in whole.values() for each in examples)], fewest=1)
+        require_metrics(task)
         return cls(task, parts, ", ".join(gaps), solved)
+
+    @property
+    def digest(self) -> str:
+        return digest_of([*self.shots, *(each for examples in self.parts.values() for each in examples)])
 
     def run(self, method: Method) -> tuple[TaskResult, dict[str, Pairs]]:
         def paired(examples: Sequence[Example]) -> Pairs:

@@ -1,14 +1,17 @@
 """From a task's records to its examples. What cannot be used is counted and reported."""
 
+import ast
 import functools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from lmjax.interface import UserError
 from lmjax.tasks import layouts
-from lmjax.tasks.task import SLOT, Example, Record, Task
+from lmjax.tasks.choices import readings, settled
+from lmjax.tasks.task import ROW, SLOT, Example, Record, Task
 from lmjax.text.formats import normalize
 from lmjax.text.records import Losses, Reading
 from lmjax.text.rows import Shape, read_rows
@@ -64,21 +67,6 @@ def label_name(task: Task, value: Any) -> str | None:
     return text or None
 
 
-def _right_choices(task: Task, value: Any, choices: Sequence[str]) -> tuple[int, ...] | None:
-    def index(one: Any) -> int:
-        text, names = _text(one).strip(), [each.lower() for each in task.choices]
-        letters = list("abcdefghijklmnopqrstuvwxyz"[: len(choices)])
-        if isinstance(one, str) and text in choices:
-            return choices.index(text)
-        for listed in (list(map(str, range(len(choices)))), names, letters):
-            if text.lower() in listed:
-                return listed.index(text.lower())
-        raise UserError(f"The label {text!r:.60} is not a choice's text, its letter, or its number counted from 0.")
-
-    values = [each for each in (value if isinstance(value, list) else [value]) if _text(each).strip() not in ("", "-1")]
-    return tuple(map(index, values)) or None
-
-
 def _answers(value: Any, passage: Any) -> tuple[list[str] | None, int]:
     """Their texts, and about where the first begins."""
     if isinstance(value, dict):
@@ -94,7 +82,15 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _words(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else _text(value).split()
+    return list(value) if isinstance(value := _unquoted(value), list | tuple) else _text(value).split()
+
+
+def _unquoted(value: Any) -> Any:
+    """pandas saves a list in a table as Python spells it."""
+    if isinstance(value, str) and re.fullmatch(r"""\[(['"].*['"]|[\d, ]+)\]""", value, re.DOTALL):
+        with suppress(ValueError, SyntaxError, MemoryError, RecursionError):
+            return ast.literal_eval(value) if "," in value or " " not in value else value
+    return value
 
 
 def wanted_fields(task: Task) -> list[str]:
@@ -108,7 +104,8 @@ def to_example(task: Task, stored: Mapping[str, Any], wanted: Sequence[str]) -> 
     if missing := [name for name in wanted if name not in by_case and name.lower() not in by_case]:
         raise _NoField(f"has no field {missing[0]!r}")
     raw = {name: by_case.get(name, by_case.get(name.lower())) for name in (*wanted, task.label)}
-    record: Record = {name: stored[name] for name in ("idx", "index", "id") if name in stored}
+    raw |= {name: _unquoted(raw[name]) for name in task.choices if len(task.choices) == 1}
+    record: Record = {name: by_case[name] for name in ("idx", "id") if isinstance(by_case.get(name), str | int | dict)}
     record |= {name: _text(value) for name in wanted if not isinstance(value := raw[name], list | tuple)}
     value = raw[task.label]
     label: Any
@@ -124,11 +121,15 @@ def to_example(task: Task, stored: Mapping[str, Any], wanted: Sequence[str]) -> 
         given = [_text(each).strip() for name in task.choices for each in _listed(raw[name])]
         if len(choices) < 2 - (task.kind == "choice" and bool(task.name)) or tuple(given[: len(choices)]) != choices:
             raise Unusable("has an empty choice, or fewer than two")
-        label = (0,) if task.kind == "preference" else _right_choices(task, value, choices)
+        rights = [each for each in _listed(value) if _text(each).strip() and task.kind == "choice"]
+        label = readings(rights, [_text(each).strip() for each in rights], choices, task.choices)  # settled by file
+        label = (0,) if task.kind == "preference" else label if task.label else None
     elif task.kind == "spans":
         label, record["answer_start"] = _answers(value, raw[task.fields[1]])
     elif task.kind == "regression":
         label = number(value) if _text(value).strip() else None
+    elif task.kind == "completion":
+        label = _text(value) or None  # whose whitespace the model must predict too
     elif task.kind == "retrieval":
         label = texts[1]
     else:
@@ -138,15 +139,20 @@ def to_example(task: Task, stored: Mapping[str, Any], wanted: Sequence[str]) -> 
     return Example(texts, label, choices, record)
 
 
+def renamed(row: Mapping[str, Any], renames: Mapping[str, str]) -> Record:
+    names = {theirs.lower(): ours for theirs, ours in renames.items()}
+    moved = {names[name.lower()]: value for name, value in row.items() if name.lower() in names} if names else {}
+    return {**row, **moved}
+
+
 def stored_records(task: Task, source: Source, how: Reading, losses: Losses) -> Iterator[tuple[int, Record]]:
     is_official = bool(task.suite) and source.suffix in (".tsv", ".txt") and not how.delimiter
-    is_conll = task.kind == "tagging" and source.suffix != ".csv" and task.fields == ("tokens",)
+    is_conll = task.kind == "tagging" and source.suffix != ".csv"
     shape = Shape([*task.fields, *task.choices, task.label, *task.renames], task.columns, is_official, is_conll)
     if task.columns:  # the label alone does not make a header of a row whose text is "label"
         shape = shape._replace(wanted=task.fields)
-    renames = {theirs.lower(): ours for theirs, ours in task.renames.items()}
     for place, row in read_rows(source, how, shape, losses):
-        row = {renames.get(name.lower(), name): value for name, value in row.items()}
+        row = renamed(row, task.renames)
         try:
             expand = task.expand or (layouts.squad if task.kind == "spans" else lambda record: [record])
             yield from [(place, each) for each in expand(row)]
@@ -162,7 +168,8 @@ def examples_of(
     wanted, count = wanted_fields(task), 0
     for count, (place, record) in enumerate(records, start=1):
         try:
-            yield place, to_example(task, record, wanted)
+            (example := to_example(task, record, wanted)).record.setdefault(ROW, place)
+            yield place, example
         except Unusable as fault:
             if isinstance(fault, _NoField) and count == 1 and str(getattr(source, "suffix", "")) != ".jsonl":
                 listed = ", ".join(f"{name:.40}" for name in list(record)[:30])
@@ -184,6 +191,9 @@ def read_examples(
         for source in sources
         for place, example in examples_of(task, stored_records(task, source, how, losses), source, losses)
     ]
+    if task.kind == "choice" and task.label:
+        labels = settled([example.label for _, _, example in found], sources[0])
+        found = [(own[0], own[1], own[2]._replace(label=label)) for own, label in zip(found, labels, strict=True)]
     if is_labelled is None:
         is_labelled = any(example.label is not None for _, _, example in found)
     kept = []

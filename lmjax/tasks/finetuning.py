@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,45 +13,23 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from lmjax.config.plugins import Plugins, import_parts, supply_parts
+from lmjax.config.plugins import Plugins
 from lmjax.config.schema import ModelConfig
-from lmjax.config.settings import Settings, flag
-from lmjax.data.boundaries import Boundaries
+from lmjax.config.settings import Settings
 from lmjax.data.packed import PackedStream, encoder_batch, target_width, translation_batch
 from lmjax.evaluation.packing import PACKED_WIDTH
 from lmjax.interface import UserError
 from lmjax.models import bert
-from lmjax.models.networks import param_shapes, param_specs
-from lmjax.parallel import devices
-from lmjax.runs.checkpoints import CheckpointWriter, list_checkpoints
-from lmjax.runs.folder import Run, configure, fingerprint, holds_run
+from lmjax.runs.checkpoints import CheckpointWriter
 from lmjax.tasks import encoders, text_to_text
 from lmjax.tasks.own import label_counts
-from lmjax.tasks.task import Example, Task
-from lmjax.text.marks import marks_of, with_marks
-from lmjax.text.tokenizer_files import FILE_NAME, load_tokenizer
+from lmjax.tasks.task import Example, Task, digest_of
+from lmjax.training.derived import Start, parent_params
 from lmjax.training.job import Job
-from lmjax.training.origins import Origin, open_origin
-from lmjax.training.planning import place
-from lmjax.training.setup import environment, model_facts, settled
 from lmjax.training.step import State
 
-RECIPE = {"optimizer.name": "adamw", "optimizer.beta2": 0.999, "optimizer.weight_decay": 0.01, "model.dropout": 0.1}
-RECIPE |= {"optimizer.warmup": 0.06, "optimizer.decay": 0.94}
 EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 3, 20, 100
 MOST_EVALUATIONS = 5
-ALLOWED = (
-    "init",
-    "data",
-    "steps",
-    "seed",
-    "precision",
-    "accumulate",
-    "eval_every",
-    "keep",
-    "model.dropout",
-    "model.remat",
-)
 
 
 class Amounts(NamedTuple):
@@ -66,10 +43,8 @@ class Amounts(NamedTuple):
 class FinetuningJob(Job):
     def first_state(self) -> State:
         """The parent's weights under a new head, which keeps whatever of an old one fits it."""
-        parent, model, spread = self.parent, self.config.model, self.driver.spread
+        parent, model, params = self.parent, self.config.model, parent_params(self)
         assert parent
-        theirs = configure(parent.model_settings, model.vocab_size, model.precision).model
-        params = parent.restore(theirs, spread.placed(param_shapes(theirs), param_specs(theirs, spread.mesh)))
         if model.family == "bert":
             old = params.get("task_head") or params.get("sentence_head") or {}
             key = jax.random.key(self.config.seed)
@@ -119,10 +94,6 @@ def _stream(
     return PackedStream(items, [each.size(width, targets) for each in items], room, lay_out), rows, width
 
 
-def _digest(examples: Sequence[Example]) -> str:
-    return fingerprint([json.dumps(each[:3]) for each in examples])
-
-
 def _fitted(task: Task, examples: Sequence[Example]) -> Task:
     if unknown := label_counts(task, examples).keys() - set(task.labels):
         raise UserError(
@@ -132,18 +103,6 @@ def _fitted(task: Task, examples: Sequence[Example]) -> Task:
         return task
     values = [each.label for each in examples]
     return dataclasses.replace(task, scale=(fmean(values), pstdev(values) or 1.0))
-
-
-def _require_same(existing: Run, data: dict[str, Any], asked: Settings) -> None:
-    existing.require_same(asked, data["sha256"])
-    for group in ("amounts", "task"):
-        theirs, ours = existing.data.get(group, {}), json.loads(json.dumps(data[group]))
-        if differing := [name for name in ours if theirs.get(name) != ours[name]]:
-            name = differing[0]
-            raise UserError(
-                f"{existing.path} holds another run: its {name.replace('_', ' ')} is {theirs.get(name)!s:.60}, not "
-                f"{ours[name]!s:.60}. Choose a new --out, or repeat the first command to resume."
-            )
 
 
 def _introduction(job: Job, task: Task, training: int, valid: int) -> str:
@@ -167,48 +126,32 @@ def finetuning_job(
     amounts: Amounts,
     plugins: Plugins,
 ) -> Job:
-    """New or resumed. `asked["init"]` names the model. Nothing here writes to disk."""
-    if refused := [key for key in asked if key not in ALLOWED and not key.startswith(("optimizer.", "parallel."))]:
-        raise UserError(f"{flag(refused[0])} is a setting of lmjax train, not of finetune.")
-    task, hardware = _fitted(task, training), devices.local_hardware()
-    facts = {"name": "", "tokens": len(valid), "bytes": 0, "oov": 0, "sha256": _digest(valid)}
-    data: dict[str, Any] = {"sha256": fingerprint([_digest(training), _digest(valid)]), "valid": [facts] * bool(valid)}
-    data |= {"task": task.record(), "amounts": amounts._asdict()}
-    if existing := Run.open(out) if holds_run(out) else None:
-        _require_same(existing, data, asked)
-    parent: Origin | None = None if existing and list_checkpoints(out) else open_origin(asked["init"], plugins)
-    stored = parent.model_settings if parent else {}
-    family = (stored | (existing.settings if existing else {})).get("model.family", "transformer")
-    if family not in ("bert", "t5"):
+    task = _fitted(task, training)
+    facts = {"name": "", "tokens": len(valid), "bytes": 0, "oov": 0, "sha256": digest_of(valid)}
+    data = {
+        "sha256": digest_of([*training, *valid]),
+        "valid": [facts],
+        "task": task.record(),
+        "amounts": amounts._asdict(),
+    }
+    start = Start.open(out, asked, data, plugins)
+    if (family := start.family) not in ("bert", "t5"):
         raise UserError(
             f"{asked['init']} predicts the next token, and finetune takes BERT or T5. See benchmark --shots."
         )
-    tokenizer = with_marks(parent.tokenizer if parent else load_tokenizer(out / FILE_NAME), family)
-    settings: Settings = stored | RECIPE | _head_settings(task, family) | {"tokenizer": tokenizer.kind}
-    settings |= (supply_parts(existing.settings, plugins) if existing else {}) | import_parts(asked, plugins)
-    precision = settings.get("precision") or devices.training_precision()
-    configured = functools.partial(
-        configure, vocab_size=tokenizer.vocab_size, precision=precision, marks=marks_of(tokenizer, family, False)
-    )
-    model = configured({key: value for key, value in settings.items() if key.startswith("model.")}).model
-
-    frame = encoders.framing(tokenizer, model, task.max_length)
+    recipe = _head_settings(task, family)
+    model = start.model(recipe)
+    frame = encoders.framing(start.marked_tokenizer, model, task.max_length)
     if not (items := (text_to_text if family == "t5" else encoders).training_items(task, frame, training)):
         raise UserError("No training example is left.")
-    lengths = [len(each.source if family == "t5" else each) for each in items]
-    tokens = min(amounts.batch, len(training)) * sum(lengths) / len(training)
-    shards = (asked.get("parallel.data", 0) * asked.get("parallel.fsdp", 1) or hardware.devices) * asked.get(
-        "accumulate", 1
+    size = sum(len(each.source if family == "t5" else each) for each in items) / len(training)
+    stream, rows, width = _stream(
+        items, model, min(amounts.batch, len(training)) * size, start.fixed.get("batch"), start.shards
     )
-    stream, rows, width = _stream(items, model, tokens, settings.get("batch"), shards)
     an_epoch = stream.rows_for(1) / rows
     epochs = amounts.epochs or min(MOST_EPOCHS, max(EPOCHS, FEWEST_STEPS / an_epoch))
-    steps = settings.get("steps") or math.ceil(stream.rows_for(epochs) / rows)
-    chosen = {"batch": rows, "row_length": width, "steps": steps, "optimizer.learning_rate": _learning_rate(model)}
-    chosen["eval_every"] = math.ceil(steps / min(MOST_EVALUATIONS, max(1, round(steps / an_epoch))))
-    config, memory = place(configured(chosen | settings), asked, hardware)
-    data["train_tokens"] = sum(lengths)
-    run = existing or Run(out, asked, {}, "sentences", data, model_facts(config, tokenizer), environment(config))
-    boundaries = Boundaries.of(tokenizer, "sentences")
-    job = settled(FinetuningJob(run, config, tokenizer, boundaries, stream, [], parent, hardware, memory))
+    steps = start.fixed.get("steps") or math.ceil(stream.rows_for(epochs) / rows)
+    recipe |= {"batch": rows, "row_length": width, "steps": steps, "optimizer.learning_rate": _learning_rate(model)}
+    recipe["eval_every"] = math.ceil(steps / min(MOST_EVALUATIONS, max(1, round(steps / an_epoch))))
+    job = start.job(FinetuningJob, recipe, stream)
     return dataclasses.replace(job, introduction=_introduction(job, task, len(training), len(valid)))

@@ -8,8 +8,8 @@ from typing import Any
 from lmjax.interface import UserError
 from lmjax.tasks import encoders, text_to_text
 from lmjax.tasks.catalog import TASKS
-from lmjax.tasks.examples import Unusable, read_examples, to_example, wanted_fields
-from lmjax.tasks.task import Example, Prediction, Task
+from lmjax.tasks.examples import Unusable, read_examples, renamed, to_example, wanted_fields
+from lmjax.tasks.task import ROW, Example, Prediction, Task
 from lmjax.text.formats import SUFFIXES
 from lmjax.text.reading import read_lines
 from lmjax.text.records import Reading
@@ -44,6 +44,7 @@ def _example(task: Task, given: Any, number: int) -> Example:
     is_words = task.kind == "tagging" and isinstance(given, list)
     texts = [given] if isinstance(given, str | Mapping) or is_words else list(given)
     task = _with_fields(task, 1 if task.kind == "choice" else len(texts))
+    task = dataclasses.replace(task, label="")
     count, record = len(task.fields), given
     if not isinstance(given, Mapping):
         if len(texts) != count if task.kind != "choice" else len(texts) < count + 2:
@@ -77,12 +78,15 @@ def file_inputs(task: Task, path: str | os.PathLike[str], how: Reading, fields: 
 def label_inputs(
     model: Any, task: Task, inputs: Any, top: int, how: Reading, fields: Sequence[str] = ()
 ) -> list[Prediction]:
-    if isinstance(inputs, str | os.PathLike):
+    if is_file := isinstance(inputs, str | os.PathLike):
         examples = file_inputs(task, inputs, how, fields)
     else:
+        renames = _with_fields(task, 1, fields).renames if fields else {}
+        inputs = (renamed(each, renames) if isinstance(each, Mapping) else each for each in inputs)
         examples = [_example(task, each, number) for number, each in enumerate(inputs, start=1)]
     predictions = with_head(model, task, examples) if examples else []
-    for each, example in zip(predictions, examples, strict=True):
+    for number, (each, example) in enumerate(zip(predictions, examples, strict=True), start=1):
+        each.row, each.id = example.record.get(ROW, number) if is_file else None, example.record.get("id")
         each.candidates, each.loss = each.candidates and each.candidates[:top], None
         each.texts = None if each.words else list(example.texts)
     return predictions

@@ -16,6 +16,7 @@ Numbers = NDArray[np.float64]
 Pairs = Sequence[tuple[Example, Prediction]]
 
 NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+PREFIX = re.compile("(?i)^[BIESLU]-")
 
 
 def _ratio(above: Any, below: Any) -> Any:
@@ -82,15 +83,20 @@ def _correlation(sums: Numbers) -> Any:
 
 
 def chunks(tags: Sequence[str]) -> set[tuple[str, int, int]]:
-    """Runs of one type, as seqeval cuts them: a tag's first letter says whether it opens or closes one.
+    """Runs of one type, cut where a prefix opens or closes one.
 
-    XTREME scores bare part-of-speech tags so too.
+    XTREME gives bare parts of speech to seqeval, which takes the S of SYM and SCONJ for a prefix.
     """
     found, start = set(), 0
-    kinds = [None if tag in ("O", "") else tag[2:] if tag[1:2] == "-" else tag for tag in tags]
+    kinds = [None if tag in ("O", "o", "") else PREFIX.sub("", tag) for tag in tags]
+    marks = [tag[:1].upper() if PREFIX.match(tag) else "S" * tag.startswith("S") for tag in tags]
     for end in range(1, len(tags) + 1):
-        last, now = tags[end - 1], tags[end] if end < len(tags) else "B"
-        if now[:1] in ("B", "S") or last[:1] in ("E", "S") or kinds[end] != kinds[start]:
+        if (
+            end == len(tags)
+            or marks[end] in ("B", "S", "U")
+            or marks[end - 1] in ("E", "S", "L", "U")
+            or kinds[end] != kinds[start]
+        ):
             found |= {(kind, start, end)} if (kind := kinds[start]) is not None else set()
             start = end
     return found
@@ -145,6 +151,8 @@ METRICS = {
 
 
 def require_metrics(task: Task) -> None:
+    if "f1" in (*task.scored_by, *task.also) and len(task.labels) > 2:
+        raise UserError(f"f1 is for two labels, and {task.name} has {len(task.labels)}. Use macro_f1.")
     fitting = [name for name, metric in METRICS.items() if task.kind in metric.kinds]
     for name in (*task.scored_by, *task.also):
         if name not in fitting:

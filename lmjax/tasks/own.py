@@ -1,15 +1,17 @@
 """The task that a user's own labelled file implies."""
 
 import dataclasses
-import itertools
 import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from lmjax.data.holdout import split_by_hash
 from lmjax.interface import UserError
 from lmjax.tasks.examples import TABLE_ADVICE, Unusable, number
+from lmjax.tasks.metrics import PREFIX
 from lmjax.tasks.task import Example, Task
 from lmjax.text.records import Losses, Reading
 from lmjax.text.rows import Shape, read_rows
@@ -23,16 +25,17 @@ USUAL_TEXTS = [
     *((name,) for name in ("tokens", "text", "sentence", "question")),
 ]
 USUAL_LABELS = ("label", "labels", "tags", "ner_tags", "pos_tags", "answers", "answer", "score")
-SAMPLE = 1000  # records
+NUMBERS_SHARE = 0.9
 MOST_CLASSES = 10_000
 
 
 def _is_measure(values: Sequence[Any]) -> bool:
-    """Numbers, not all of them whole."""
-    try:
-        return False in {number(each).is_integer() for each in values if each not in (None, "")}
-    except Unusable:
-        return False
+    """Nearly all are numbers, and not all of those whole. The others, such as NA, are then reported."""
+    given, numbers = [each for each in values if each not in (None, "")], []
+    for each in given:
+        with suppress(Unusable):
+            numbers.append(number(each))
+    return len(numbers) >= NUMBERS_SHARE * len(given) and not all(map(float.is_integer, numbers))
 
 
 def infer_task(
@@ -40,9 +43,8 @@ def infer_task(
 ) -> Task:
     """Whatever was not given follows from the fields' names and the labels' form."""
     wanted = [label] if label else USUAL_LABELS
-    if kind == "tagging" and source.suffix in (".tsv", ".txt") and not (fields or label):
-        return Task("", "tagging", ["tokens"], "tags", also=["accuracy"])
-    rows = [row for _, row in itertools.islice(read_rows(source, how, Shape([*wanted, *fields]), Losses()), SAMPLE)]
+    shape = Shape([*wanted, *fields], is_conll=kind == "tagging" and source.suffix != ".csv")
+    rows = [row for _, row in read_rows(source, how, shape, Losses())]
     if not rows:
         raise UserError(f"Found no records in {source}. {TABLE_ADVICE}")
     if isinstance(rows[0].get("data"), list):
@@ -60,7 +62,9 @@ def infer_task(
     values = [row.get(names[label.lower()]) for row in rows]
     choices = choices or ["choices"] * ("choices" in names)
     if not kind:
-        is_list = any(isinstance(each, list) for each in values)
+        is_list = any(isinstance(each, list) for each in values) or (
+            label.lower().endswith("tags") and "tokens" in fields
+        )
         is_answer = label.lower().startswith("answer") and len(fields) == 2
         kind = "choice" if choices else "spans" if is_answer else "tagging" if is_list else None
         kind = kind or ("regression" if _is_measure(values) else "classification")
@@ -77,20 +81,24 @@ def label_counts(task: Task, examples: Sequence[Example]) -> Counter[str]:
     return Counter(each.label for each in examples if each.label is not None and task.kind == "classification")
 
 
-def with_labels(task: Task, examples: Sequence[Example]) -> Task:
+def with_labels(task: Task, examples: Sequence[Example], fewest: int = 2) -> Task:
     """A task that declares no labels has those of its examples."""
     counts = label_counts(task, examples)
     if task.labels or not counts:
         return task
-    if not 2 <= len(counts) <= MOST_CLASSES:
+    if not fewest <= len(counts) <= MOST_CLASSES:
         raise UserError(
             f"The field {task.label!r} has {len(counts):,} label(s), such as {next(iter(counts))!r:.60}, and a task "
             f"needs from 2 to {MOST_CLASSES:,}. See --label-field, or --kind regression."
         )
-    if alike := [name for name, count in Counter(map(str.casefold, counts)).items() if count > 1]:
+    if alike := [
+        name for name, count in Counter(re.sub(r"\.0+$", "", each.casefold()) for each in counts).items() if count > 1
+    ]:
         logging.getLogger(__name__).warning(
-            "Labels that differ only in case, as of %r, are different classes.", alike[0]
+            "Labels that differ only in case or in a final .0, as of %r, are different classes.", alike[0]
         )
+    if task.kind == "tagging" and not task.metrics and not any(map(PREFIX.match, counts)):  # so there are no chunks
+        task = dataclasses.replace(task, metrics=["accuracy"], also=[])
     return dataclasses.replace(task, labels=sorted(counts))
 
 
@@ -102,9 +110,19 @@ def report_unseen(task: Task, examples: Sequence[Example], known: Sequence[str],
         )
 
 
+def _content(task: Task, example: Example) -> str:
+    return repr(example.texts[1] if task.kind == "spans" else (example.texts, example.choices))
+
+
+def report_overlap(task: Task, training: Sequence[Example], valid: Sequence[Example]) -> None:
+    seen = {_content(task, each) for each in training}
+    if shared := sum(_content(task, each) in seen for each in valid):
+        logging.getLogger(__name__).warning("%d of %d validation examples are trained on too.", shared, len(valid))
+
+
 def hold_out(task: Task, examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
     """A tenth, by content, so that no text, or no passage, is on both sides."""
-    keys = [repr(each.texts[1] if task.kind == "spans" else (each.texts, each.choices)) for each in examples]
+    keys = [each.record[task.group] if task.group else _content(task, each) for each in examples]
     held = set(split_by_hash(keys)[1])
     sides = [
         [each for each, key in zip(examples, keys, strict=True) if (key in held) == side] for side in (False, True)

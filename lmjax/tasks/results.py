@@ -29,12 +29,11 @@ def mean_of_independent(figures: Sequence[Figure]) -> Figure:
     return Figure(fmean(each.value for each in figures), math.hypot(*(each.error for each in figures)) / len(figures))
 
 
-def _mean(estimates: Sequence[Estimate]) -> Figure:
-    """Sets of one size are left out of in step, as they may be one set, or its translations."""
-    if len({len(each.without_each) for each in estimates}) > 1:
-        return mean_of_independent([Figure(each.value, each.error) for each in estimates])
-    joint = _joint(estimates)
-    return Figure(joint.value, joint.error)
+def _mean(estimates: Sequence[Estimate], are_translations: bool) -> Figure:
+    """An example is left out of all its translations at once, as its errors in them go together."""
+    if are_translations and len({len(each.without_each) for each in estimates}) == 1:
+        estimates = [_joint(estimates)]
+    return mean_of_independent([Figure(each.value, each.error) for each in estimates])
 
 
 def _joint(estimates: Sequence[Estimate]) -> Estimate:
@@ -59,7 +58,8 @@ class TaskResult(Scores):
 
     def logged(self) -> dict[str, float]:
         """As fields of a row of `metrics.jsonl`."""
-        fields = ((f"{self.task or 'valid'}/{name}", each) for name, each in self.metrics.items())
+        task = (self.task or "valid") + "-partial" * bool(self.partial)
+        fields = ((f"{task}/{name}", each) for name, each in self.metrics.items())
         both = (
             pair
             for key, each in fields
@@ -73,8 +73,9 @@ def _scores(task: Task, parts: Sequence[Pairs]) -> Scores:
     if any(pairs[0][0].label is None for pairs in parts):
         return Scores(count, {}, None)
     found = [{name: estimate(task, name, pairs) for name in (*task.scored_by, *task.also)} for pairs in parts]
-    score = _mean([_joint([each[name] for name in task.scored_by]) for each in found])
-    return Scores(count, {name: _mean([each[name] for each in found]) for name in found[0]}, score)
+    are_translations = task.suite == "xtreme" and task.kind in ("classification", "spans")
+    score = _mean([_joint([each[name] for name in task.scored_by]) for each in found], are_translations)
+    return Scores(count, {name: _mean([each[name] for each in found], are_translations) for name in found[0]}, score)
 
 
 def task_result(task: Task, parts: Mapping[str, Pairs], method: str, partial: str = "") -> TaskResult:

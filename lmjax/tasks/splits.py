@@ -1,7 +1,7 @@
 """Finding a task's splits: in folders with the official layout, or on the hub."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,23 +70,27 @@ class Splits:
 
     def _sources(self, task: Task, split: str, part: str) -> list[Source]:
         slots = {"split": split, "part": part, "alias": task.parts.get(part, part)}
-        if split == "train" and not task.is_trainable:
-            return []
-        if not self.data and (name := task.hub.get(split) or task.hub.get("*")):
+
+        def place(places: Mapping[str, str]) -> str:
+            """One that does not vary with the split is for scoring, and never for training as well."""
+            general = places.get("*", "")
+            return fill(places.get(split) or general * ("{split}" in general or split in ("validation", "test")), slots)
+
+        if not self.data and (name := place(task.hub)):
             try:
-                return find_sources(f"hf:{fill(name, slots)}")
+                return find_sources(f"hf:{name}")
             except UserError as error:
                 if "Bad split" in str(error):  # some languages have only a test set
                     return []
                 raise UserError(
                     f"{error} With no hub at hand, give a folder of {task.name}'s files with --data."
                 ) from error
-        pattern = fill(task.files.get(split) or task.files.get("*", ""), slots)
-        if Path(pattern).is_absolute() or not self.data:
-            found = [_entry(Path(pattern).parent, Path(pattern).name)]
-        else:
-            found = [_locate(pattern, root) for root in self._paths if root.is_dir()]
-        return [Source(str(each)) for each in found if each and pattern][:1]
+        if not (pattern := place(task.files)):
+            return []
+        own, is_absolute = Path(pattern), Path(pattern).is_absolute()
+        found = [_locate(own.name if is_absolute else pattern, root) for root in self._paths if root.is_dir()]
+        found += [_entry(own.parent, own.name)] * (is_absolute or not found)
+        return [Source(str(each)) for each in found if each][:1]
 
     def parts(self, task: Task, split: str) -> Parts:
         """Those that are there."""
@@ -101,7 +105,8 @@ class Splits:
 
     def require(self, task: Task, split: str) -> None:
         if not self._sources(task, split, ""):
-            pattern = fill(task.files.get(split) or task.files.get("*", "files"), {"split": split})
+            pattern = fill(task.files.get(split) or task.files.get("*", ""), {"split": split})
+            pattern = pattern if split in pattern or (split == "validation" and pattern) else f"file for {split}"
             where = f"in {', '.join(self.data)}" if self.data else "here. Give its folder or its file with --data"
             raise Missing(f"{task.name} has no {split} data: there is no {pattern} {where}.")
 

@@ -1,6 +1,8 @@
 """A task as a declaration, its examples, and what a model says of one."""
 
 import dataclasses
+import hashlib
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,12 +25,26 @@ METRICS_BY_KIND = {
     "retrieval": ("accuracy",),
 }
 SLOT = re.compile(r"\{([^{}]+)\}")
+ROW = "#row"  # the key of an example's place in its file
 UNSTORED = ("files", "hub", "parts", "size", "columns", "renames", "expand", "suite")
 
 
 def fill(template: str, values: Mapping[str, Any]) -> str:
     """Only names in braces are replaced, once: neither a text nor a stranger's run can reach any further."""
     return SLOT.sub(lambda slot: str(values.get(slot[1], slot[0])), template)
+
+
+def _is_like(value: Any, name: str, default: Any) -> bool:
+    if isinstance(value, Mapping):
+        return name in ("files", "hub", "parts", "renames") and all(isinstance(each, str) for each in value.values())
+    if isinstance(value, list | tuple):
+        return isinstance(default, tuple) or name == "parts"
+    is_number = isinstance(default, int | float) or name == "max_length"
+    return (
+        isinstance(value, int | type(default or 0.0))
+        if is_number
+        else isinstance(value, str) and name not in ("renames", "parts", "scale")
+    )
 
 
 @dataclass(frozen=True)
@@ -45,6 +61,7 @@ class Task:
     metrics: Sequence[str] = ()  # whose mean is the task's score
     also: Sequence[str] = ()  # metrics shown beside those
     group: str = ""  # a field: examples that share it stand or fall together
+    shared_only: bool = False  # BERT judges a pair of sentences by the tokens that both have
     by: str = ""  # a field: its values are scored apart
 
     prompt: str = ""  # for causal models
@@ -79,6 +96,12 @@ class Task:
             object.__setattr__(self, "parts", {each: each for each in self.parts})
         if not re.fullmatch(r"([\w+][\w.+-]*)?", self.name):
             raise UserError(f"The task name {self.name!r} goes into file names. Use letters, digits, - and _.")
+        if self.fields and len(self.fields) != {"spans": 2, "retrieval": 2, "tagging": 1}.get(
+            self.kind, len(self.fields)
+        ):
+            raise UserError(
+                f"A {self.kind} task reads {'one text' if self.kind == 'tagging' else 'two texts'}. See its fields."
+            )
         if len(self.fields) > 2 and self.kind != "choice":
             raise UserError(f"A task reads one or two texts, not {', '.join(self.fields)}.")
         if self.labels and any(len(each) not in (0, len(self.labels)) for each in (self.answers, self.targets)):
@@ -100,9 +123,10 @@ class Task:
         known = {each.name for each in dataclasses.fields(cls)} - {"expand"}
         if unknown := sorted(record.keys() - known):
             raise UserError(f"{origin}: a task has no key {unknown[0]}. {suggestion(unknown[0], known)}")
+        for each in dataclasses.fields(cls):
+            if (value := record.get(each.name)) is not None and not _is_like(value, each.name, each.default):
+                raise UserError(f"{origin}: the task's {each.name} has the wrong type, {type(value).__name__}.")
         try:
-            for name in ("label", "option", "group", "by", "prompt", "source", "suite"):
-                "" + record.get(name, "")
             return cls(**record)
         except (TypeError, ValueError) as error:
             raise UserError(f"{origin}: a key of the task is missing, or has the wrong type ({error}).") from error
@@ -120,6 +144,10 @@ class Example(NamedTuple):
         return [fill(task.option, self.record | {"choice": each}) for each in self.choices]
 
 
+def digest_of(examples: Iterable[Example]) -> str:
+    return hashlib.sha256(json.dumps([each[:3] for each in examples]).encode()).hexdigest()
+
+
 @dataclass
 class Prediction:
     label: Any  # a name, a number, the choice's text, a tag for each word, or the answer
@@ -127,6 +155,8 @@ class Prediction:
     choice: int | None = None  # its index
     words: list[str] | None = None  # that were tagged
     texts: list[str] | None = None  # that were read, in any other task
+    row: int | None = None  # in a file, from 1, without its header and its blank lines
+    id: Any = None  # from a field of that name
     loss: float | None = None  # nats of the right label; for an encoder's regression, the scaled error squared
 
     def record(self) -> Record:

@@ -136,9 +136,7 @@ def _generated(model: T5Model, task: Task, frame: Frame, examples: Sequence[Exam
     groups = [_pieces(task, frame, each) for each in examples]
     pieces = [piece for group in groups for piece in group]
     sources = _sources(task, frame, pieces)
-    made = model.generate(
-        sorted(set(sources), key=lambda each: (len(each), each)), max_new_tokens=min(NEW_TOKENS[task.kind], frame.limit)
-    )
+    made = model.generate(list(dict.fromkeys(sources)), max_new_tokens=min(NEW_TOKENS[task.kind], frame.limit))
     said = iter(zip(pieces, map({each.prompt: each.text for each in made}.__getitem__, sources), strict=True))
     parsed = [
         _parsed(task, frame, each, [next(said) for _ in group]) for each, group in zip(examples, groups, strict=True)

@@ -74,7 +74,7 @@ def by_preference(model: Model, task: Task, examples: Sequence[Example], is_mask
     texts = [text for each in examples for text in each.choices[:2]]
     scores: Any = model.score(texts, end=False, per_token=is_masked)
     totals: Any = np.reshape([each.logprob for each in scores], (-1, 2))
-    if is_masked and task.by:
+    if is_masked and task.shared_only:
         totals = list(map(_shared_only, scores[::2], scores[1::2]))
     predictions = [
         ranked(each.choices, log_softmax(own), None, True) for each, own in zip(examples, totals, strict=True)

@@ -107,6 +107,8 @@ def _json_records(lines: Iterator[str], source: Source, text_field: str) -> Iter
 
 def _text_records(text: IO[str], source: Source, how: Reading, losses: Losses) -> Iterator[Record]:
     lines = text_lines(text, source, how.encoding)
+    if how.is_plain:
+        return text_pieces(text, source, how)
     if source.suffix in TABLE_SUFFIXES:
         return tables.delimited_records(lines, source, how, losses)
     if source.suffix in JSON_SUFFIXES or (source.suffix == ".json" and source.named):

@@ -1,5 +1,6 @@
 """The text of the paths a user gives: a text file is one document, and so is a record."""
 
+import dataclasses
 import os
 import re
 import sys
@@ -117,6 +118,15 @@ def _standard_input(how: Reading) -> Iterator[Passage]:
     name = "Standard input"
     with Source(name).failures(), decoded(sys.stdin.buffer, name, how.encoding) as text:
         yield from (Passage(normalize(piece.content), name, True, True) for piece in text_pieces(text, name, how))
+
+
+def read_whole(source: Source, how: Reading) -> str:
+    """A text file as it is, even if blank. `-` is standard input."""
+    room = Room()
+    if source.location == "-":
+        return "".join(room.take(each.text, each.origin) for each in _standard_input(how))
+    pieces = read_records(dataclasses.replace(source, named=True), how._replace(is_plain=True), Losses())
+    return normalize("".join(room.take(each.content, source) for each in pieces))
 
 
 def read_lines(path: str | None, how: Reading = DEFAULT_READING) -> list[str]:

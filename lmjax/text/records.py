@@ -20,6 +20,7 @@ class Reading(NamedTuple):
     piece: int = 2**16  # characters; where a text file is not read whole, its documents are about this long
     delimiter: str | None = None  # of a table; by default the one that gives a header with the fields wanted
     skip_rows: int = 0
+    is_plain: bool = False  # text is read as it is, whatever its file is called
 
     def for_files(self, count: int, size: float | None) -> "Reading":
         """A single text file is cut finely enough for a tenth of it to be held out."""

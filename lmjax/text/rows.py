@@ -16,6 +16,7 @@ from lmjax.text.sources import Source
 Rows = Iterator[tuple[int, dict[str, Any]]]  # each with its number in the file, from 1
 
 CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".bio")
+HEADER_WORDS, HEADER_TAGS = ("word", "words", "token", "tokens"), ("tag", "tags", "label", "labels", "ner", "pos")
 
 
 class Shape(NamedTuple):
@@ -25,12 +26,20 @@ class Shape(NamedTuple):
     columns: Sequence[str] = ()  # their names, if there may be no header
     is_bare: bool = False  # tabs part the fields, and quotes are text
     is_conll: bool = False
+    is_json: bool = False
 
 
 def _table(lines: Iterator[str], source: Source, how: Reading, shape: Shape, losses: Losses) -> Rows:
     rows: Iterator[Any]
     if shape.is_bare:
-        delimiter, rows = "\t", (line.removesuffix("\n").split("\t") for line in lines if line.strip())
+        delimiter, rows = (
+            "\t",
+            (
+                line.removesuffix("\n").split("\t")
+                for line in itertools.islice(lines, how.skip_rows, None)
+                if line.strip()
+            ),
+        )
     else:
         delimiter, rows = tables.delimited_rows(lines, source, how, shape.wanted)
     first = next(rows, None) or []
@@ -53,7 +62,12 @@ def _conll(lines: Iterator[str], source: Source, losses: Losses) -> Rows:
         rows = [line.strip("\n").split("\t") if "\t" in line else line.split() for line in block]
         if source.suffix == ".conllu":
             rows = [row[1:4] for row in rows if row[0].isdecimal()]
-        rows = [row for row in rows if row[0] != "-DOCSTART-"]
+        # A comment has no tab where its sentence has, or is a hash and some words.
+        is_comment = [line[0] == "#" and "\t" not in line and ("\t" in block[-1] or " = " in line) for line in block]
+        if source.suffix != ".conllu":
+            rows = [row for row, skip in zip(rows, is_comment, strict=True) if not skip and row[0] != "-DOCSTART-"]
+        if number == 1 and rows and rows[0][0].lower() in HEADER_WORDS and rows[0][-1].strip().lower() in HEADER_TAGS:
+            del rows[0]
         if len({len(row) for row in rows}) > 1:
             losses.damaged(source, number, "has lines with different numbers of columns, and was skipped")
         elif rows:
@@ -130,9 +144,13 @@ def read_rows(source: Source, how: Reading, shape: Shape, losses: Losses) -> Row
             with decoded(file, source, how.encoding) as text:
                 room = Room()
                 lines = (room.take(line, source) for line in text_lines(text, source, how.encoding))
-                if source.suffix in (*JSON_SUFFIXES, ".json"):
+                if shape.is_json or source.suffix in (*JSON_SUFFIXES, ".json"):
                     yield from _json(lines, source, losses)
-                elif shape.is_conll or source.suffix in CONLL_SUFFIXES:
+                    return
+                start = list(itertools.islice(lines, tables.HEADER_LINES))
+                lines = itertools.chain(start, lines)  # type: ignore[assignment]
+                has_sentences = any(" " in line.rpartition("\t")[2].strip() for line in start if "\t" in line)
+                if source.suffix in CONLL_SUFFIXES or (shape.is_conll and not has_sentences):
                     yield from _conll(itertools.islice(lines, how.skip_rows, None), source, losses)
                 else:
                     yield from _table(lines, source, how, shape, losses)

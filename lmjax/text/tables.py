@@ -55,14 +55,16 @@ def _header_cells(line: str, delimiter: str) -> list[str]:
 
 
 def _find_header(lines: Sequence[str], delimiters: str, wanted: Collection[str]) -> tuple[int, str] | None:
-    """The first line that names a wanted field. Lines above it are titles, and so have fewer cells."""
+    """The first line that names the most wanted fields. If that is one, the lines above must have fewer cells."""
+    found, most = None, 0
     for place, line in enumerate(lines):
         for delimiter in sorted(delimiters, key=line.count, reverse=True):
             cells = _header_cells(line, delimiter)
+            named = len({name.lower() for name in wanted}.intersection(cells))
             above = (len(_header_cells(each, delimiter)) for each in lines[:place])
-            if any(name.lower() in cells for name in wanted) and all(count < len(cells) for count in above):
-                return place, delimiter
-    return None
+            if named > most and (named > 1 or all(count < len(cells) for count in above)):
+                found, most = (place, delimiter), named
+    return found
 
 
 def delimited_rows(

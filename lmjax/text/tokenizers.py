@@ -76,6 +76,19 @@ class Tokenizer(abc.ABC):
         names = (name for name, each in self.special_ids.items() if each == token)
         return self.pieces[token].decode(errors="backslashreplace") or next(names, "")
 
+    def whole_words(self) -> dict[str, int]:
+        """The tokens that begin a word, by what they spell: with subwords, those that start with a space."""
+        special = {self.end_id, self.unknown_id, *self.special_ids.values()}
+        texts = {
+            token: piece.decode(errors="replace") for token, piece in enumerate(self.pieces) if token not in special
+        }
+        words = {token: text for token, text in texts.items() if len(text.split()) == 1 and "\ufffd" not in text}
+        spaced = {token: text for token, text in words.items() if text.startswith(" ")}
+        found: dict[str, int] = {}
+        for token, text in (spaced or words).items():
+            found.setdefault(text.strip(), token)
+        return {word: token for word, token in found.items() if word.isprintable() and not word.startswith("[unused")}
+
     def encode_counting(self, documents: Sequence[str]) -> tuple[Ragged, int]:
         """As `encode_documents`, but with OUTSIDE for a word that the tokens cannot spell; and the number of words."""
         words = sum(len(line.split()) for document in documents for line in document.split("\n"))

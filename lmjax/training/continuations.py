@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -78,6 +80,30 @@ def after_prompts(
             states, targets = states[size:], targets[size:]
     found = np.concatenate(judged)
     return [found[each] for each in places]
+
+
+@dataclass(frozen=True)
+class SharingScorer:
+    """For sentences, of which many may begin alike, as the hypotheses of an n-best list do."""
+
+    plain: Any  # a WindowedScorer, for those longer than the window
+    config: ModelConfig
+    params: Any
+    spread: Spread
+    by_line = False
+
+    @property
+    def window(self) -> int:
+        return int(self.plain.window)
+
+    def log_probs(self, documents: Sequence[Tokens], stride: int | None = None) -> list[NDArray[np.float64]]:
+        fits = [0 < len(each) <= self.window for each in documents]
+        texts = [np.append(np.int32(self.plain.start_id), each) for each in itertools.compress(documents, fits)]
+        short = iter(after_prompts(self.config, self.params, self.spread, texts, [len(each) - 1 for each in texts]))
+        others = iter(
+            self.plain.log_probs([each for each, fit in zip(documents, fits, strict=True) if not fit], stride)
+        )
+        return [next(short)[:, 0] if fit else next(others) for fit in fits]
 
 
 def _from_sources(config: ModelConfig, params: Any, batch: Batch) -> Array:

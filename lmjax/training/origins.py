@@ -8,6 +8,7 @@ from lmjax.config.schema import ModelConfig
 from lmjax.config.settings import Settings
 from lmjax.hub.importing import Published
 from lmjax.runs.folder import Run
+from lmjax.runs.metrics import read_metrics
 from lmjax.text.model_files import ModelFiles
 from lmjax.text.tokenizer_files import load_tokenizer
 from lmjax.text.tokenizers import Tokenizer
@@ -28,6 +29,8 @@ class SavedRun:
         self.model_settings = self.run.with_parts(plugins)
         self.task: dict[str, Any] | None = self.run.data.get("task")  # that it was fine-tuned on
         self.identity: Any = [self.checkpoint.step, self.checkpoint.valid_loss]
+        if self.checkpoint.valid_loss is None:
+            self.identity.append([row["loss"] for row in read_metrics(folder) if row["step"] == self.checkpoint.step])
 
     def restore(self, model: ModelConfig, wanted: Any) -> Any:
         return self.checkpoint.restore("weights", wanted)

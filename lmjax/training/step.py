@@ -20,6 +20,7 @@ from lmjax.interface import UserError
 from lmjax.models.layers import scramble
 from lmjax.models.networks import init_params, param_shapes, param_specs
 from lmjax.parallel.mesh import MaybeMesh, spec
+from lmjax.training.captioning import Captions
 from lmjax.training.denoising import Masked, MaskedTokens, Pairs, Spans
 from lmjax.training.labelling import Labels
 from lmjax.training.objectives import Causal, Objective, Tally
@@ -32,6 +33,7 @@ OBJECTIVES = {
     "spans": Spans,
     "pairs": Pairs,
     "labels": Labels,
+    "captions": Captions,
 }
 
 

@@ -112,7 +112,9 @@ def test_a_causal_model_is_scored_once_and_as_it_trains(gpt, text_file, tmp_path
     settings = {key: value for key, value in gpt.run.asked.items() if key != "data"}
     lmjax.train(text_file, tmp_path / "run", benchmark="crows-pairs", benchmark_data=tmp_path, quiet=True, **settings)
     report = lmjax.report(tmp_path / "run", samples=False)
-    assert report["run"].benchmarks["crows-pairs/preferred"].mean == 0.5 and "crows-pairs/preferred" in report.html()
+    assert (
+        report["run"].benchmarks["crows-pairs-partial/preferred"].mean == 0.5 and "partial/preferred" in report.html()
+    )
     with pytest.raises(lmjax.UserError, match="holds the results of"):
         lmjax.benchmark(tmp_path / "run", "crows-pairs", tmp_path / "out", data=tmp_path)
 
@@ -140,3 +142,15 @@ def test_a_published_classifier_gets_its_cards_figure(real_data, tmp_path):
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "sst2", tmp_path, data=real_data
     )
     assert (round(found["sst2"].score.value * 872), found["sst2"].partial) == (794, "")
+
+
+def test_a_scored_file_is_never_trained_on_and_rows_can_be_joined_back(bert, tmp_path):
+    write(tmp_path / "own-train.jsonl", toy("classification", 40))
+    held = write(tmp_path / "held.jsonl", [*toy("classification", 9, 1), {"text": "a", "label": "new"}])
+    task = lmjax.Task("own", fields="text", files=str(tmp_path / "own-{split}.jsonl"))
+    assert lmjax.benchmark(bert, task, tmp_path / "out", data=held, epochs=1)["own"].examples == 10
+    tuned = lmjax.load(tmp_path / "out" / "runs" / "own")
+    assert tuned.task.labels == ("=a b", "čé")
+    (table := tmp_path / "new.csv").write_text("id,title,text\nx,one,body\ny,,body\nz,three,body\n")
+    found = tuned.label(table, text_field="title")
+    assert [(each.id, each.row, each.texts) for each in found] == [("x", 1, ["one"]), ("z", 3, ["three"])]

@@ -64,7 +64,7 @@ def test_what_is_unclear_names_the_option(tmp_path, caplog):
 def test_each_kind_follows_from_the_file(tmp_path):
     task, (tagged,) = read(tmp_path / "a.conll", "-DOCSTART- O\n\nJo NNP B-PER\r\nran VBD O\n\n")
     assert (task.kind, tagged.texts, tagged.label) == ("tagging", (["Jo", "ran"],), ["B-PER", "O"])
-    task, found = read(tmp_path / "a.csv", "question,A,B,label\nq,x,y,B\nq,x,y,x\nq,x,y,1\n", choices=["a", "b"])
+    task, found = read(tmp_path / "a.csv", "question,A,B,label\nq,1,2,1\nq,9,3,0\nq,0,y,1\n", choices=["a", "b"])
     assert task.kind == "choice" and [each.label for each in found] == [(1,), (0,), (1,)]
     with pytest.raises(UserError, match=r"record 1.*counted from 0"):
         read(tmp_path / "a.csv", "question,A,B,label\nq,x,y,2\n", choices=["a", "b"])
@@ -156,3 +156,19 @@ def test_the_official_files_read_whole(real_data, name, caplog):
     assert (SIZES[name][0] and len(splits.training(task)), len(examples)) == SIZES[name]
     assert task.kind != "classification" or {each.label for each in examples} == set(task.labels)
     assert not caplog.text
+
+
+def test_labels_that_are_unclear_or_unusual(tmp_path):
+    with pytest.raises(UserError, match="number from 0 or text"):
+        read(tmp_path / "a.csv", "question,A,B,label\nq,1,2,1\n", choices=["a", "b"])
+    assert read(tmp_path / "a.csv", "text,score\n" + "a,0\n" * 2000 + "b,NA\nc,0.5\n")[0].kind == "regression"
+    for name, content in (
+        ("a.csv", "tokens,tags\nJo ran,B-PER O\n"),
+        ("a.csv", """tokens,tags\n"['Jo', 'ran']","['B-PER', 'O']"\n"""),
+        ("a.tsv", "tokens\ttags\nJo ran\tB-PER O\n"),
+        ("a.tsv", "word\ttag\n# id = 1\nJo\tB-PER\nran\tO\n"),
+    ):
+        assert read(tmp_path / name, content, "tagging" if name == "a.tsv" else None)[1][0][:2] == (
+            (["Jo", "ran"],),
+            ["B-PER", "O"],
+        )

@@ -1,0 +1,159 @@
+"""Correcting OCR."""
+
+import dataclasses
+import difflib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rapidfuzz.distance import Levenshtein
+
+from lmjax.api.loading import load
+from lmjax.api.model import Model
+from lmjax.apps.channel import LINES_APART, Channel
+from lmjax.apps.correction import Corrector, Flow
+from lmjax.apps.proposals import WORD, Proposer
+from lmjax.config.plugins import Plugins
+from lmjax.config.schema import Serving
+from lmjax.config.settings import as_paths
+from lmjax.files import is_remote, write_whole, writing
+from lmjax.interface import UserError
+from lmjax.text.formats import normalize
+from lmjax.text.reading import Paths, read_documents, read_whole
+from lmjax.text.records import Reading
+from lmjax.text.sources import Source, find_sources
+
+LONGEST_ALIGNED = 200_000  # characters; aligning takes time as the square
+
+
+@dataclasses.dataclass(frozen=True)
+class Page:
+    name: str
+    before: str
+    text: str
+
+    def diff(self) -> str:
+        old, new = ([f"{line}\n" for line in each.removesuffix("\n").split("\n")] for each in (self.before, self.text))
+        return "".join(difflib.unified_diff(old, new, self.name, self.name, n=0))
+
+
+@dataclasses.dataclass(frozen=True)
+class Corrected:
+    pages: list[Page]
+    figures: dict[str, float]  # `words` and `changed_words`; with references, `wer_before`, `wer`, `cer_before`, `cer`
+
+
+def _pages(paths: Paths, how: Reading) -> dict[str, str]:
+    sources = [each for path in as_paths(paths) for each in ([Source("-")] if path == "-" else find_sources(path))]
+    if not sources:
+        raise UserError(f"{', '.join(as_paths(paths)) or 'The list of paths'} holds no page.")
+    return {str(each): read_whole(each, how) for each in sources}
+
+
+def _paired(pages: Mapping[str, str], truths: Mapping[str, str], flag: str) -> list[str]:
+    """Each page's true text: the file of the same name, up to its first dot, or the only one."""
+    by_name = {Path(name).name.partition(".")[0].lower(): text for name, text in truths.items()}
+    if len(by_name) < len(truths):
+        raise UserError(f"Two files of {flag} have the same name, so pages cannot be paired with them.")
+    found = []
+    for name, page in pages.items():
+        true = (
+            next(iter(truths.values()))
+            if len(pages) == len(truths) == 1
+            else by_name.get(Path(name).name.partition(".")[0].lower())
+        )
+        if true is None:
+            raise UserError(f"{flag} has no file with the name of {name}.")
+        if max(len(page), len(true)) > LONGEST_ALIGNED:
+            raise UserError(
+                f"{name} is over {LONGEST_ALIGNED:,} characters, too long to align with {flag}. Split it into pages."
+            )
+        if Levenshtein.distance(*(" ".join(each.split()) for each in (true, page))) > LINES_APART * max(len(true), 100):
+            raise UserError(f"{name} is too unlike its file in {flag} to be the same page. Check the names.")
+        found.append(true)
+    return found
+
+
+def _errors(truths: Sequence[Any], texts: Sequence[Any]) -> int:
+    return sum(Levenshtein.distance(*pair, score_hint=64) for pair in zip(truths, texts, strict=True))
+
+
+def _figures(pages: Sequence[Page], truths: Sequence[str]) -> dict[str, float]:
+    """Lines stay where they were, so changes are counted line by line."""
+    before, after = (
+        [line.split() for each in pages for line in getattr(each, side).split("\n")] for side in ("before", "text")
+    )
+    figures: dict[str, float] = {"words": sum(map(len, before)), "changed_words": _errors(before, after)}
+    for name, units in (("wer", str.split), ("cer", lambda text: " ".join(text.split()))) if truths else ():
+        true = list(map(units, truths))
+        for ending, side in (("_before", "before"), ("", "text")):
+            figures[name + ending] = _errors(true, [units(getattr(each, side)) for each in pages]) / max(
+                1, sum(map(len, true))
+            )
+    return figures
+
+
+def _destinations(out: str | os.PathLike[str], names: Sequence[str]) -> list[Path]:
+    """A file for a single page, unless `out` is a folder. Nothing is overwritten, so no input can be."""
+    root = Path(out).expanduser()
+    is_file = len(names) == 1 and bool(root.suffix) and not root.is_dir()
+    plain = [Path(name).with_suffix("") if Source(name).compression else Path(name) for name in names]
+    shared = Path(os.path.commonpath([each.absolute().parent for each in plain]))
+    paths = [root] if is_file else [root / each.absolute().relative_to(shared) for each in plain]
+    if is_remote(out) or len(set(paths)) < len(paths) or any(each.exists() for each in paths):
+        raise UserError(f"--out {out} would overwrite a file, or is not local. Choose a new name.")
+    return paths
+
+
+def correct(
+    model: Model | str | os.PathLike[str],
+    data: Paths = (),
+    out: str | os.PathLike[str] | None = None,
+    *,
+    text: str | Sequence[str] = (),
+    ocr: Paths = (),
+    truth: Paths = (),
+    lexicon: Paths = (),
+    references: Paths = (),
+    spacing: bool = True,
+    encoding: str = "utf-8",
+    precision: Serving = "float32",
+    plugin: Plugins = (),
+    parallel: Mapping[str, Any] | None = None,
+) -> Corrected:
+    """Correct the pages of `data`, or those given as `text`, and keep their layout.
+
+    Confusions are learned from the pages `ocr` and the files of the same names in `truth`. `lexicon` is any text whose
+    words are right. `references` are the true texts of `data`, to measure against.
+    """
+    if bool(data) == bool(text) or bool(ocr) != bool(truth):
+        raise UserError("Give the pages to correct and, to learn from aligned ones, both --ocr and --truth.")
+    how, texts = Reading(encoding), [text] if isinstance(text, str) else text
+    pages = (
+        _pages(data, how) if data else {f"{number}.txt": normalize(each) for number, each in enumerate(texts, start=1)}
+    )
+    paths = _destinations(out, list(pages)) if out else []
+    truths = _paired(pages, _pages(references, how), "--references") if references else []
+    samples = _pages(ocr, how) if ocr else {}
+    true_samples = _paired(samples, _pages(truth, how), "--truth") if ocr else []
+    channel = Channel(
+        (" ".join(true.split()), " ".join(read.split()))
+        for true, read in zip(true_samples, samples.values(), strict=True)
+    )
+    correct_texts = [*(Flow(each).text for each in true_samples), *(read_documents(lexicon, how) if lexicon else ())]
+    loaded = model if isinstance(model, Model) else load(model, plugin=plugin, precision=precision, parallel=parallel)
+    _ = loaded.scorer  # refuses BERT and T5
+    words = (word for each in correct_texts for word in WORD.findall(each))
+    proposer = Proposer(channel, words, loaded.tokenizer.whole_words(), spacing)
+    made = list(map(Page, pages, pages.values(), Corrector(loaded, proposer).correct(list(pages.values()))))
+
+    def save() -> list[str]:
+        for path, page in zip(paths, made, strict=False):
+            with writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path, page.text.encode())
+        return []
+
+    loaded.from_lead(save)
+    return Corrected(made, _figures(made, truths))

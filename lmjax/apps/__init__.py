@@ -1,0 +1,1 @@
+"""What language models are for: rescoring, OCR correction, captions."""

@@ -1,0 +1,110 @@
+import json
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from PIL import Image
+from scipy.special import erf, softmax
+
+import lmjax
+from lmjax.apps.pictures import ImageEncoder
+from tests.helpers import run_lmjax
+
+COLOURS = {"red": (220, 20, 20), "green": (20, 220, 20), "blue": (20, 20, 220)}
+WIDTH = 16
+
+
+@pytest.fixture(scope="module")
+def vit(tmp_path_factory):
+    """A tiny one, as transformers saves it."""
+    folder, random = tmp_path_factory.mktemp("vit"), np.random.default_rng(0)
+    square = [
+        "attention.attention.query",
+        "attention.attention.key",
+        "attention.attention.value",
+        "attention.output.dense",
+    ]
+    shapes = {f"encoder.layer.0.{name}": (WIDTH, WIDTH) for name in (*square, "intermediate.dense", "output.dense")}
+    shapes |= dict.fromkeys(
+        ["encoder.layer.0.layernorm_before", "encoder.layer.0.layernorm_after", "layernorm"], (WIDTH,)
+    )
+    shapes["embeddings.patch_embeddings.projection"] = (WIDTH, 3, 4, 4)
+    shapes = {f"{name}.weight": each for name, each in shapes.items()} | {f"{name}.bias": (WIDTH,) for name in shapes}
+    shapes |= {"embeddings.cls_token": (1, 1, WIDTH), "embeddings.position_embeddings": (1, 5, WIDTH)}
+    arrays = {
+        name: random.normal("norm" in name and "weight" in name, 0.3, each).astype(np.float32)
+        for name, each in shapes.items()
+    }
+    safetensors.numpy.save_file(arrays, folder / "model.safetensors")
+    sizes = {"hidden_size": WIDTH, "intermediate_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 1}
+    (folder / "config.json").write_text(json.dumps({"model_type": "vit", "image_size": 8, "patch_size": 4, **sizes}))
+    return folder
+
+
+def coco(root, part, count):
+    (root / part).mkdir()
+    (root / "annotations").mkdir(exist_ok=True)
+    images, annotations, random = [], [], np.random.default_rng(count)
+    for number in range(count):
+        name, colour = list(COLOURS.items())[number % 3]
+        Image.fromarray((colour + random.integers(-20, 20, (12, 9, 3))).astype(np.uint8)).save(
+            root / part / f"<b>{number}.png"
+        )
+        images.append({"id": number, "file_name": f"<b>{number}.png"})
+        annotations += [{"image_id": number, "caption": f"A {name} <square>"}] * (1 + number % 2)
+    (file := root / "annotations" / f"captions_{part}.json").write_text(
+        json.dumps({"images": images, "annotations": annotations})
+    )
+    return file
+
+
+def test_vit_equals_a_float64_oracle(vit):
+    weights = {
+        name: each.astype(float) for name, each in safetensors.numpy.load_file(vit / "model.safetensors").items()
+    }
+    pixels, layer = np.random.default_rng(1).normal(size=(8, 8, 3)), "encoder.layer.0."
+
+    def dense(x, name):
+        return x @ weights[f"{layer}{name}.weight"].T + weights[f"{layer}{name}.bias"]
+
+    def norm(x, name):
+        return (x - x.mean(1)[:, None]) / x.std(1)[:, None] * weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+    kernel, bias = (weights[f"embeddings.patch_embeddings.projection.{name}"] for name in ("weight", "bias"))
+    patches = [np.einsum("yxc,ocyx->o", pixels[y : y + 4, x : x + 4], kernel) + bias for y in (0, 4) for x in (0, 4)]
+    x = np.vstack([weights["embeddings.cls_token"][0], patches]) + weights["embeddings.position_embeddings"][0]
+    query, key, value = (
+        dense(norm(x, f"{layer}layernorm_before"), f"attention.attention.{each}") for each in ("query", "key", "value")
+    )
+    x += dense(softmax(query @ key.T / 4, 1) @ value, "attention.output.dense")
+    hidden = dense(norm(x, f"{layer}layernorm_after"), "intermediate.dense")
+    x += dense(hidden * (1 + erf(hidden / 2**0.5)) / 2, "output.dense")
+    np.testing.assert_allclose(
+        ImageEncoder(str(vit)).states(np.float32(pixels[None]))[0], norm(x, "layernorm"), atol=1e-4
+    )
+
+
+def test_a_captioner_learns_to_look(vit, model, tmp_path):
+    training, held_out = coco(tmp_path, "train", 30), coco(tmp_path, "val", 6)
+    options = {"encoder": vit, "decoder": model, "steps": 300, "optimizer": {"learning_rate": 0.01}, "quiet": True}
+    captioner = lmjax.train_captioner(training, tmp_path / "run", **options)
+    found = captioner.eval(held_out)
+    assert (found.captions, found.own_image_likelier) == (9, 1) and found.loss < found.loss_with_other_image / 2
+    out, _ = run_lmjax("caption", "write", tmp_path / "run", tmp_path / "val", "--json", "--html", tmp_path / "a.html")
+    made = list(map(json.loads, out.splitlines()))
+    assert [each["text"] for each in made] == [f"A {name} <square>" for name in COLOURS] * 2
+    nats = sum(-each["logprob"] * (1 + number % 2) for number, each in enumerate(made))
+    tokens = sum((len(each["text"]) + 1) * (1 + number % 2) for number, each in enumerate(made))
+    assert nats / tokens == pytest.approx(found.loss, abs=1e-4)  # the search and the loss see the picture alike
+    page = (tmp_path / "a.html").read_text()
+    assert page.count("<img") == 6 and "&lt;square&gt;" in page and "<b>" not in page
+    assert lmjax.train_captioner(training, tmp_path / "run", **options).decoder.identity == captioner.decoder.identity
+
+    (broken := tmp_path / "val" / "<b>0.png").write_bytes(broken.read_bytes()[:60])
+    with pytest.raises(lmjax.UserError, match=r"Cannot read the picture .*0\.png"):
+        captioner.caption(tmp_path / "val")
+    broken.unlink()
+    with pytest.raises(lmjax.UserError, match=r"1 picture\(s\) .* are not in"):
+        captioner.eval(held_out)
+    with pytest.raises(lmjax.UserError, match="not a captioner"):
+        lmjax.load_captioner(model.name)
