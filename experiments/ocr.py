@@ -37,11 +37,8 @@ def main(
         precision: Of the model.
     """
     ocr, truth = (sorted((data / side).iterdir())[:last] for side in ("ocr", "gt"))
-    loaded, true_texts, rows = (
-        lmjax.load(model, precision=precision),
-        [each.read_text("utf-8") for each in truth[learned:]],
-        [],
-    )
+    loaded, true_texts = lmjax.load(model, precision=precision), [each.read_text("utf-8") for each in truth[learned:]]
+    rows: list[list[Any]] = []
     learning: dict[str, Any] = {"ocr": ocr[:learned], "truth": truth[:learned]}
     for name, pages, options in (
         ("Learned confusions", ocr, learning),
@@ -62,8 +59,8 @@ def main(
             )
         changed = figures["changed_words"] / figures["words"]
         rows.append([name, figures["wer"], figures["cer"], spacing_ignored(true_texts, after), changed])
-    cells = [[name, *(f"{100 * each:.2f}" for each in rates)] for name, *rates in rows]  # type: ignore[operator]
-    print(Table(["", "WER", "CER", "WER, spacing ignored", "Words changed"], cells).markdown())  # type: ignore[arg-type]
+    cells = [[name, *(f"{100 * each:.2f}" for each in rates)] for name, *rates in rows]
+    print(Table(["", "WER", "CER", "WER, spacing ignored", "Words changed"], cells).markdown())
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Translate Tatoeba's English sentences with T5 at several beam widths, and score them with sacrebleu."""
 
+import dataclasses
 import time
 from pathlib import Path
 
@@ -36,7 +37,7 @@ def main(
         lmjax.load(model, precision=precision),
         [],
     )
-    task = lmjax.Task(**vars(TASKS["tatoeba"]) | {"parts": {each: TASKS["tatoeba"].parts[each] for each in LANGUAGES}})
+    task = dataclasses.replace(TASKS["tatoeba"], parts={each: TASKS["tatoeba"].parts[each] for each in LANGUAGES})
     bleu = sacrebleu.BLEU()
     for language, examples in Splits([str(data)] if data else [], Reading()).parts(task, "test").items():
         references, sources = zip(*(each.texts for each in examples[:limit]), strict=True)

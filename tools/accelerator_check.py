@@ -17,7 +17,9 @@ import numpy as np
 import optax
 import tyro
 
+from lmjax.config.presets import BERT_BLOCK, T5_BLOCK
 from lmjax.config.schema import ModelConfig
+from lmjax.models import bert, t5
 from lmjax.models.networks import forward, param_shapes
 from lmjax.models.stepper import GptStepper
 from lmjax.parallel.devices import compiled, describe_hardware, is_recent_nvidia, on_cpu, prepare_process
@@ -51,6 +53,12 @@ def loss_and_gradients(config: ModelConfig, params: Any, tokens: Any, segments: 
     return jax.value_and_grad(loss)(params)
 
 
+def two_way_states(config: ModelConfig, params: Any, tokens: Any, segments: Any) -> Any:
+    if config.family == "bert":
+        return bert.encode(config, params, tokens, segments, tokens % 2)
+    return t5.decode(config, params, tokens, segments, tokens, None, segments, segments)[0]
+
+
 def all_logits(config: ModelConfig, params: Any, tokens: Any) -> Any:
     hidden, head = forward(config, params, tokens)
     return head.logits(hidden)
@@ -77,6 +85,19 @@ def errors() -> Iterator[tuple[str, float, float]]:
         fast = dataclasses.replace(reference, attention=fused, precision="bfloat16")
         error = relative_error(step(fast, *arguments), step(reference, *arguments))
         yield f"bfloat16, {fused} attention, chunked loss: {name}", error, BFLOAT16_ERROR
+
+    for family, block in (("BERT", BERT_BLOCK), ("T5", T5_BLOCK)):
+        reference = dataclasses.replace(REFERENCE, **block)
+        arguments = random_params(reference, random), tokens[:, :-1], packed + 1
+        fast, run = (
+            dataclasses.replace(reference, attention="auto", precision="bfloat16"),
+            compiled(two_way_states, static_argnums=0),
+        )
+        yield (
+            f"bfloat16, packed {family}",
+            relative_error(run(fast, *arguments), run(reference, *arguments)),
+            BFLOAT16_ERROR,
+        )
 
     config = dataclasses.replace(REFERENCE, attention="auto")
     params = random_params(config, random)

@@ -57,9 +57,13 @@ class CaptionEvaluation:
 
 class Captioner:
     def __init__(self, decoder: Any, encoder: ImageEncoder | None = None) -> None:
-        if not decoder.config.model.image_features:
+        if "captions" not in getattr(getattr(decoder._origin, "run", None), "data", ()):
             raise UserError(f"{decoder.name} is not a captioner. Give the run folder of lmjax caption train.")
-        self.decoder, self.encoder = decoder, encoder or ImageEncoder(decoder.run.data["captions"]["encoder"])
+        self.decoder, self.encoder = decoder, encoder or ImageEncoder(decoder.run.data["encoder"])
+        if self.encoder.identity != decoder.run.data["captions"]["encoder_weights"]:
+            raise UserError(
+                f"{self.encoder.name} is not the encoder that {decoder.name} was trained with. See --encoder."
+            )
 
     def _features(self, paths: Sequence[Path]) -> Features:
         return self.encoder.features(paths) - np.array(self.decoder.run.data["centre"], np.float32)
@@ -113,8 +117,13 @@ class Captioner:
         return CaptionEvaluation(len(pictures), len(own), *map(float, figures))
 
 
-def load_captioner(run: str | os.PathLike[str], *, plugin: Plugins = (), precision: Serving = "float32") -> Captioner:
-    return Captioner(load_network(os.fspath(run), plugin, precision, ParallelConfig()))
+def load_captioner(
+    run: str | os.PathLike[str], *, encoder: str | None = None, plugin: Plugins = (), precision: Serving = "float32"
+) -> Captioner:
+    """`encoder` is where the run's ViT is now, if it has moved."""
+    return Captioner(
+        load_network(os.fspath(run), plugin, precision, ParallelConfig()), ImageEncoder(encoder) if encoder else None
+    )
 
 
 def train_captioner(

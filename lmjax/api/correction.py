@@ -3,7 +3,9 @@
 import dataclasses
 import difflib
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from rapidfuzz.distance import Levenshtein
 
 from lmjax.api.loading import load
 from lmjax.api.model import Model
-from lmjax.apps.channel import LINES_APART, Channel
+from lmjax.apps.channel import Channel
 from lmjax.apps.correction import Corrector, Flow
 from lmjax.apps.proposals import WORD, Proposer
 from lmjax.config.plugins import Plugins
@@ -25,6 +27,8 @@ from lmjax.text.records import Reading
 from lmjax.text.sources import Source, find_sources
 
 LONGEST_ALIGNED = 200_000  # characters; aligning takes time as the square
+MOST_UNLIKE = 0.5  # the share of a page that may differ from its true text
+ENDINGS = re.compile(r"(?i)(\.(gt|ocr|true|txt|text|gz|bz2|xz|zst))+$")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,24 +56,23 @@ def _pages(paths: Paths, how: Reading) -> dict[str, str]:
 
 
 def _paired(pages: Mapping[str, str], truths: Mapping[str, str], flag: str) -> list[str]:
-    """Each page's true text: the file of the same name, up to its first dot, or the only one."""
-    by_name = {Path(name).name.partition(".")[0].lower(): text for name, text in truths.items()}
-    if len(by_name) < len(truths):
-        raise UserError(f"Two files of {flag} have the same name, so pages cannot be paired with them.")
-    found = []
-    for name, page in pages.items():
-        true = (
-            next(iter(truths.values()))
-            if len(pages) == len(truths) == 1
-            else by_name.get(Path(name).name.partition(".")[0].lower())
-        )
-        if true is None:
+    """Each page's true text: the file of the same name, less endings such as .gt.txt; or the only one."""
+
+    def keys(names: Iterable[str]) -> list[str]:
+        plain = [ENDINGS.sub("", Path(name).name).lower() for name in names]
+        if twice := [name for name, count in Counter(plain).items() if count > 1]:
+            raise UserError(f"Two files are called {twice[0]}, so pages cannot be paired with {flag} by name.")
+        return plain if len(pages) + len(truths) > 2 else [""]
+
+    by_name, found = dict(zip(keys(truths), truths.values(), strict=True)), []
+    for (name, page), key in zip(pages.items(), keys(pages), strict=True):
+        if (true := by_name.get(key)) is None:
             raise UserError(f"{flag} has no file with the name of {name}.")
         if max(len(page), len(true)) > LONGEST_ALIGNED:
             raise UserError(
                 f"{name} is over {LONGEST_ALIGNED:,} characters, too long to align with {flag}. Split it into pages."
             )
-        if Levenshtein.distance(*(" ".join(each.split()) for each in (true, page))) > LINES_APART * max(len(true), 100):
+        if Levenshtein.distance(*(" ".join(each.split()) for each in (true, page))) > MOST_UNLIKE * max(len(true), 100):
             raise UserError(f"{name} is too unlike its file in {flag} to be the same page. Check the names.")
         found.append(true)
     return found
@@ -101,8 +104,10 @@ def _destinations(out: str | os.PathLike[str], names: Sequence[str]) -> list[Pat
     plain = [Path(name).with_suffix("") if Source(name).compression else Path(name) for name in names]
     shared = Path(os.path.commonpath([each.absolute().parent for each in plain]))
     paths = [root] if is_file else [root / each.absolute().relative_to(shared) for each in plain]
-    if is_remote(out) or len(set(paths)) < len(paths) or any(each.exists() for each in paths):
-        raise UserError(f"--out {out} would overwrite a file, or is not local. Choose a new name.")
+    if root.is_file() or len(set(paths)) < len(paths) or any(each.exists() for each in paths):
+        raise UserError(f"--out {out} would overwrite a file. Choose a new name.")
+    if is_remote(out) or Source(str(root)).compression:
+        raise UserError(f"--out {out} must be local, and is not packed.")
     return paths
 
 

@@ -36,7 +36,7 @@ class Rescored:
     weight: float
     length_bonus: float
     form: str
-    best: list[dict[str, Any]]  # for each list: its `id`, the `text` chosen, and that one's `index`
+    best: list[dict[str, Any]]  # for each list: its `id`, the `text` chosen, its `index`, and whether it is `rescored`
 
     def __getattr__(self, name: str) -> float:
         if name not in vars(self).get("figures", ()):
@@ -60,6 +60,9 @@ def _read(given: Any, flag: str, references: Mapping[str, str], how: Reading) ->
         raise UserError(
             f"{len(lacking)} of the {len(found)} lists of {flag}, as {lacking[0]}, lack a reference. See --references."
         )
+    sides = [" ".join(each.texts[0] for each in found), " ".join(each.reference or "" for each in found)]
+    if not lacking and sides[0].isupper() != sides[1].isupper() and sides[0].lower() != sides[0].upper():
+        log.warning("The hypotheses of %s and their references differ in case, which counts as errors.", flag)
     if empty := [each.id for each in found for text in each.texts if not text]:
         log.warning(
             "%d hypotheses of %s are empty, as of %s. Each counts as a sentence of no words.",
@@ -124,13 +127,15 @@ def rescore(
     figures = compare(lists, MEASURES[metric](lists), weights) if utterances[0].reference is not None else {}
     indices = (lists.best(lists.totals(*weights)) - lists.first_pass.starts).tolist()
     best = [
-        {"id": each.id, "text": each.texts[index], "index": index}
+        {
+            "rescored": index != each.scores.index(max(each.scores)),
+            "id": each.id,
+            "text": each.texts[index],
+            "index": index,
+        }
         for each, index in zip(utterances, indices, strict=True)
     ]
     if path:
-        lines = (
-            json_line({"rescored": each["index"] != own.scores.index(max(own.scores)), **each})
-            for each, own in zip(best, utterances, strict=True)
-        )
+        lines = map(json_line, best)
         loaded.from_lead(lambda: write_whole(path, "".join(lines).encode()) or [])  # type: ignore[func-returns-value]
     return Rescored(figures, *weights, chosen, best)

@@ -23,6 +23,7 @@ from lmjax.runs.plots import as_image, new_figure
 from lmjax.text.formats import normalize
 from lmjax.text.reading import Paths, read_lines
 from lmjax.text.records import Reading
+from lmjax.text.showing import visible
 from lmjax.text.sources import Source
 from lmjax.threads import cpu_cores
 from lmjax.wordvectors import files, judging
@@ -30,6 +31,7 @@ from lmjax.wordvectors import files, judging
 MOST_TESTED = 300_000  # words
 SUGGESTED_FROM = 30_000
 PLOT_KINDS = (".png", ".svg", ".pdf")
+PLOT_MARK = "lmjax word pairs"
 SIGNS = {"+": 1, "-": -1, "−": -1}
 
 
@@ -49,7 +51,8 @@ def _vectors_path(name: str | os.PathLike[str]) -> Path:
 class WordVectors:
     """`words` are commonest first, and `vectors` has a row for each."""
 
-    def __init__(self, words: Sequence[str], vectors: NDArray[np.float32]) -> None:
+    def __init__(self, words: Sequence[str], vectors: NDArray[np.float32], origin: Path | None = None) -> None:
+        self._origin = origin
         self.words, self.vectors = list(words), vectors
         self.details: dict[str, Any] = {"words": len(words), "dimensions": vectors.shape[1]}
 
@@ -69,16 +72,20 @@ class WordVectors:
         return np.asarray(self.vectors / np.maximum(np.linalg.norm(self.vectors, axis=1, keepdims=True), 1e-30))
 
     def __contains__(self, word: str) -> bool:
-        return normalize(word) in self._exact or normalize(word).casefold() in self._folded
+        return self._find(word) is not None
+
+    def _find(self, word: str) -> int | None:
+        """As it is spelled or, failing that, in any case and with a plain apostrophe."""
+        folded = (word := normalize(word)).casefold()
+        return self._exact.get(word, self._folded.get(folded, self._folded.get(folded.replace("’", "'"))))
 
     def _row(self, word: str) -> int:
-        """As it is spelled or, failing that, in any case."""
-        if word not in self:
+        if (row := self._find(word)) is None:
             near = suggestion(word.lower(), self.words[:SUGGESTED_FROM])
             raise UserError(
                 f"{word!r:.60} is not among the {len(self.words):,} words. {near * near.startswith('Did')}".strip()
             )
-        return self._exact[word] if (word := normalize(word)) in self._exact else self._folded[word.casefold()]
+        return row
 
     def __getitem__(self, word: str) -> NDArray[np.float32]:
         return self.vectors[self._row(word)]  # type: ignore[no-any-return]
@@ -128,7 +135,7 @@ class WordVectors:
         path, words = Path(out), list(dict.fromkeys(word for pair in pairs for word in pair))
         if path.suffix.lower() not in PLOT_KINDS or len(words) < 2 or any(len(pair) != 2 for pair in pairs):
             raise UserError(f"A plot needs pairs such as man:woman, and an --out that ends in {', '.join(PLOT_KINDS)}.")
-        path = require_new(path, "a plot", lambda _: True)
+        path = require_new(path, "an earlier plot", lambda path: PLOT_MARK.encode() in path.read_bytes())
         points = self._unit[list(map(self._row, words))]
         points = points - points.mean(0)
         points = np.pad(points @ np.linalg.svd(points, full_matrices=False)[2][:2].T, [(0, 0), (0, 1)])[:, :2]
@@ -139,12 +146,14 @@ class WordVectors:
         for first, second in pairs:
             axes.annotate("", places[second], places[first], arrowprops={"arrowstyle": "->", "color": "0.6"})
         for word, place in places.items():
-            axes.annotate(word, place, (4, 4), textcoords="offset points", parse_math=False)
-        write_whole(path, as_image(figure, path.suffix.lower()[1:]))
+            axes.annotate(visible(word), place, (4, 4), textcoords="offset points", parse_math=False)
+        write_whole(path, as_image(figure, path.suffix.lower()[1:], {"Title": PLOT_MARK}))
 
     def save(self, out: str | os.PathLike[str]) -> None:
         """In word2vec's binary format if the name ends in `.bin` or `.bin.gz`; else in its text format."""
-        files.write_vectors(_vectors_path(out), self.words, self.vectors)
+        if (path := _vectors_path(out)).resolve() == self._origin:
+            raise UserError(f"--out {out} is the file that these vectors were read from. Choose a new name.")
+        files.write_vectors(path, self.words, self.vectors)
 
 
 def _embedding_table(model: Any) -> WordVectors:
@@ -163,12 +172,19 @@ def load_vectors(
     if isinstance(source, Model):
         return _embedding_table(source)
     name = os.fspath(source)
-    is_url = is_remote(name) and not name.startswith("gs://")
-    if is_url or Path(name).expanduser().is_file() or Source(name).suffix in (".bin", ".txt", ".vec"):
+    path, is_url = Path(name).expanduser(), is_remote(name) and not name.startswith("gs://")
+    if not (is_url or path.is_file() or Source(name).suffix in (".bin", ".txt", ".vec")):
+        return _embedding_table(load(name, plugin=plugin))
+    try:
         return WordVectors(
-            *files.read_vectors(Source(name if is_remote(name) else str(Path(name).expanduser())), encoding)
+            *files.read_vectors(Source(name if is_remote(name) else str(path)), encoding), path.resolve()
         )
-    return _embedding_table(load(name, plugin=plugin))
+    except UserError as error:
+        try:
+            other = load(name, plugin=plugin)
+        except UserError:
+            raise error from None
+    return _embedding_table(other)
 
 
 def train_vectors(

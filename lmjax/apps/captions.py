@@ -98,7 +98,8 @@ def caption_job(
     data = {
         "sha256": _digest([*training, *valid]),
         "valid": [facts],
-        "captions": {"encoder": encoder.name, "epochs": epochs},
+        "captions": {"encoder_weights": encoder.identity, "epochs": epochs},
+        "encoder": encoder.name,
     }
     start = Start.open(out, asked, data, plugins)
     recipe: Settings = {"objective": "captions", "model.image_features": encoder.width}

@@ -4,7 +4,7 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from rapidfuzz.distance import Levenshtein
 
@@ -13,8 +13,6 @@ Confusion = tuple[str, str]  # true, and as read
 LONGEST = 4  # characters on one side of a confusion
 UNSEEN = 11.0  # nats, for each character of any other
 PRIOR_COUNT = 200  # the usual confusions count as if each true side had been seen this often
-HABIT = 1.0  # the weight of how often a reading was wrong
-LINES_APART = 0.5  # the share of a page that may differ from its true text
 
 # Shapes that look alike in print, with how often the first is read as the second.
 _ALIKE = {
@@ -63,7 +61,7 @@ class Channel:
         }
         # A model of English at large does not know that in this book, say, a space before a semicolon is never meant.
         for (true, read), count in counts.items():
-            self.costs[true, read] -= HABIT * max(0, math.log(count / (truth.count(read) + 1)))
+            self.costs[true, read] -= max(0, math.log(count / (truth.count(read) + 1)))
         self._by_reading: dict[str, list[tuple[float, str]]] = {}
         for (true, read), cost in self.costs.items():
             self._by_reading.setdefault(read, []).append((cost, true))

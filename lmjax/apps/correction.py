@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from lmjax.apps.judge import unknown_word_nats
-from lmjax.apps.proposals import Proposal, Proposer
+from lmjax.apps.judge import floored, unknown_word_nats
+from lmjax.apps.proposals import WORD, Proposal, Proposer
 
 if TYPE_CHECKING:
     from lmjax.api.model import Model
 
-MODEL_WEIGHT = 1.0
-MARGIN = 0.0  # nats by which a change must win
 WORDS_BEFORE, WORDS_AFTER = 8, 2
 ANCHOR = 24  # contexts start at every so many tokens, so that neighbouring sites share theirs
 ROUNDS = 2
+LARGE_MODEL, SMALL_MODEL_TRUST = 50_000_000, 0.6
+NEARBY, KNOWN_SHARE = 12, 0.5  # tokens on each side, and the least share of their words that must be known
 MOST_JOINED = 5  # tokens
 SITES_AT_ONCE = 4096
 
@@ -87,11 +90,25 @@ class Corrector:
     model: Model
     proposer: Proposer
 
+    @functools.cached_property
+    def _trust(self) -> float:
+        """A small model is surer of what it has seen than it should be."""
+        return 1.0 if self.model.parameters > LARGE_MODEL and not self.model.scorer.by_line else SMALL_MODEL_TRUST
+
+    def _is_foreign(self, flow: Flow) -> list[bool]:
+        """Of each token: whether most words around it are unknown, as in another language, or with no lexicon."""
+        words = [[w for w in WORD.findall(flow.text[start:end]) if len(w) > 2] for start, end in flow.tokens]
+        sums = np.cumsum([(0, 0), *((sum(map(self.proposer.knows, each)), len(each)) for each in words)], 0)
+        places = np.arange(len(words))
+        known, count = (sums[np.minimum(places + NEARBY + 1, len(words))] - sums[np.maximum(places - NEARBY, 0)]).T
+        return list((count >= NEARBY / 2) & (known < KNOWN_SHARE * count))
+
     def _sites(self, number: int, flow: Flow, near: set[int] | None) -> Iterator[Site]:
         """`near` limits them to those that touch these places of the page."""
         text, tokens = flow.text, flow.tokens
+        is_foreign = self._is_foreign(flow)
         for index, (start, _) in enumerate(tokens):
-            for last in flow.joinable(index):
+            for last in () if is_foreign[index] else flow.joinable(index):
                 end = tokens[last][1]
                 if near is not None and near.isdisjoint(range(flow.places[start], flow.places[end - 1] + 1)):
                     continue
@@ -107,7 +124,7 @@ class Corrector:
             group = sites[first : first + SITES_AT_ONCE]
             pairs = [(site.before, text) for site in group for text in site.texts]
             unknown = unknown_word_nats(self.model, [text for _, text in pairs])
-            nats = iter([each.logprob for each in self.model.score_continuations(pairs, slides=True)] - unknown)
+            nats = iter(floored(self.model.score_continuations(pairs, slides=True)) - unknown)
             for site in group:
                 own = next(nats)
                 yield [next(nats) - own for _ in site.proposals]
@@ -116,16 +133,20 @@ class Corrector:
         """A second round looks again where the first made a change, as a token may need both a mending and a join."""
         pages = list(pages)
         near: list[set[int] | None] = [None] * len(pages)
+        foreign = [each for page in pages for each in self._is_foreign(Flow(page, self.proposer))]
+        if any(foreign):
+            note = "%d of %d words are left alone, as most around them are unknown. See --lexicon."
+            logging.getLogger(__name__).warning(note, sum(foreign), len(foreign))
         for _ in range(ROUNDS):
             flows = [Flow(page, self.proposer) for page in pages]
             sites = [site for number, flow in enumerate(flows) for site in self._sites(number, flow, near[number])]
             wins = []
             for site, gains in zip(sites, self.gains(sites), strict=True):
                 nats, text = max(
-                    (MODEL_WEIGHT * gain + each.nats, each.text)
+                    (self._trust * gain + each.nats, each.text)
                     for gain, each in zip(gains, site.proposals, strict=True)
                 )
-                wins += [(nats, site, text)] * bool(nats > MARGIN)
+                wins += [(nats, site, text)] * bool(nats > 0)
             changes: list[list[tuple[int, int, str]]] = [[] for _ in pages]
             taken: list[set[int]] = [set() for _ in pages]
             for _, site, text in sorted(wins, key=lambda win: -win[0]):

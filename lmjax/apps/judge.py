@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmjax.ragged import Ragged
-
 if TYPE_CHECKING:
     from lmjax.api.model import Model
 
-# Where training had <unk> for many rare words, one of them gets only a share of its probability.
-RARE_WORD_NATS = math.log(10_000)
+NATS_A_LETTER = 2.0  # of spelling a word out
+IMPOSSIBLE = -1e4  # nats, in place of minus infinity
 SAMPLE = 24  # texts
 
 
@@ -32,23 +29,27 @@ FORMS: dict[str, Callable[[str], str]] = {
 }
 
 
-def unknown_words(model: Model, texts: Sequence[str]) -> NDArray[np.float64]:
+def unknown_word_nats(model: Model, texts: Sequence[str]) -> NDArray[np.float64]:
+    """<unk> stands for every other word, so one of them costs its spelling too."""
     if (unknown := model.tokenizer.unknown_id) is None:
         return np.zeros(len(texts))
-    encoded = Ragged.of(model.tokenizer.encode_each(texts))
-    return np.array(encoded.with_values((encoded.flat == unknown).astype(float)).sums())
+    words = list({word for text in texts for word in text.split()})
+    sizes = {
+        word: len(word) + 1
+        for word, ids in zip(words, model.tokenizer.encode_each(words), strict=True)
+        if unknown in ids
+    }
+    return NATS_A_LETTER * np.array([sum(sizes.get(word, 0) for word in text.split()) for text in texts], float)
 
 
-def unknown_word_nats(model: Model, texts: Sequence[str]) -> NDArray[np.float64]:
-    """What the model's own log-probabilities leave out."""
-    is_shared = getattr(model.tokenizer, "text_had_unknown", False) or hasattr(model, "params")
-    return RARE_WORD_NATS * is_shared * unknown_words(model, texts)
+def floored(scores: Sequence[Any]) -> NDArray[np.float64]:
+    return np.maximum([each.logprob for each in scores], IMPOSSIBLE)
 
 
 def sentence_log_probs(model: Model, texts: Sequence[str]) -> NDArray[np.float64]:
     # A published model's end token closes a document, and says little about a sentence.
     distinct, has_end = list(dict.fromkeys(texts)), model.tokenizer.start_id is None
-    nats = np.array([each.logprob for each in model.score(distinct, end=has_end)]) - unknown_word_nats(model, distinct)
+    nats = floored(model.score(distinct, end=has_end)) - unknown_word_nats(model, distinct)
     return np.array(list(map(dict(zip(distinct, nats.tolist(), strict=True)).get, texts)))
 
 
@@ -61,6 +62,6 @@ def choose_form(model: Model, texts: Sequence[str]) -> str:
 
     def misfit(name: str) -> tuple[float, float]:
         formed = list(map(FORMS[name], sample))
-        return unknown_words(model, formed).sum(), -sum(each.logprob for each in model.score(formed))
+        return unknown_word_nats(model, formed).sum(), -floored(model.score(formed)).sum()
 
     return min(FORMS, key=misfit)

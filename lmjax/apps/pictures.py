@@ -20,11 +20,11 @@ from lmjax.text.formats import normalize
 from lmjax.text.model_files import ModelFiles
 from lmjax.text.records import Losses, Reading
 from lmjax.text.rows import Shape, read_rows
-from lmjax.text.sources import Source
+from lmjax.text.sources import Source, find_sources
 from lmjax.threads import in_threads
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff")
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff")
 THUMBNAIL = 320  # pixels
 LOG_SECONDS = 10
 
@@ -44,6 +44,8 @@ def read_coco(file: str, images: str | None, how: Reading) -> list[Picture]:
         annotations = list(record["annotations"])
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{file} is not a COCO caption file: one JSON object, with images and annotations.") from error
+    if len(names) < len(record["images"]):
+        raise UserError(f"{file} gives two pictures the same id, so their captions cannot be told apart.")
     if outside := [name for name in names.values() if name.is_absolute() or ".." in name.parts]:
         raise UserError(f"{file} names {outside[0]}, outside the pictures' folder. Give names within --images.")
     captions: dict[Any, list[str]] = {key: [] for key in names}
@@ -75,11 +77,17 @@ def read_coco(file: str, images: str | None, how: Reading) -> list[Picture]:
 
 
 def find_pictures(paths: Sequence[str]) -> list[Path]:
-    def under(path: Path) -> list[Path]:
-        found = (each for each in path.rglob("*") if each.suffix.lower() in SUFFIXES and not each.name.startswith("."))
-        return sorted(found) if path.is_dir() else [path]
+    def under(path: str) -> list[Path]:
+        if not (root := Path(path).expanduser()).is_dir():
+            return [root]
+        found = [Path(each.location) for each in find_sources(path)]
+        if others := [each for each in found if each.suffix.lower() not in SUFFIXES]:
+            logging.getLogger(__name__).warning(
+                "Skipped %d file(s) of other kinds, such as %s.", len(others), others[0]
+            )
+        return [each for each in found if each.suffix.lower() in SUFFIXES]
 
-    if not (files := [each for path in paths for each in under(Path(path).expanduser())]):
+    if not (files := [each for path in paths for each in under(path)]):
         raise UserError(
             f"Found no picture in {', '.join(paths) or 'what was given'}. They end in {', '.join(SUFFIXES)}."
         )
@@ -91,7 +99,9 @@ def open_picture(path: Path) -> Image.Image:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as stored:
             picture = ImageOps.exif_transpose(stored)
-            if picture.mode.startswith("I"):  # 16 bits, which converting would clip
+            if picture.mode in ("I", "F"):
+                raise ValueError("its 32-bit values have no set range")
+            if picture.mode.startswith("I;16"):  # which converting would clip
                 picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
             if picture.has_transparency_data:
                 picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
@@ -117,8 +127,9 @@ class ImageEncoder:
 
     def __init__(self, name: str) -> None:
         if not (files := ModelFiles.find(name)):
-            raise UserError(f"{name} is not a Hugging Face name or folder. The encoder is a published ViT.")
+            raise UserError(f"{name} is not a Hugging Face name or folder. Give a published ViT with --encoder.")
         self.name, self._vit = str(files.folder.resolve()) if files.folder else name, PublishedVit(files)
+        self.identity = self._vit.identity
         self.width = self._vit.network.config.width
         self._params = self._vit.weights(jax.device_put(0, jax.local_devices()[0]).sharding)
 

@@ -1,10 +1,10 @@
-"""What a token, or two neighbours, might have been."""
+"""What a token, or a few neighbours, might have been."""
 
 import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from rapidfuzz import process
@@ -15,8 +15,11 @@ from lmjax.apps.channel import Channel, is_spacing
 WORD = re.compile(r"[^\W\d_]+")
 # Words or numbers with the usual marks between and around them.
 TIDY = re.compile(
-    r"""[(\["'“‘]*(?:(?:[^\W\d_]+|[$£€]?\d+(?:st|nd|rd|th|s|%)?)(?:(?:[-'’/.,]|[.,;:]?[-–—]["“]?)(?=\w)|(?!\w)))*[.,;:!?)\]"'”’—-]*"""
+    r"""[(\["'“‘_*#]*(?:(?:[^\W\d_]+|[$£€]?\d+(?:st|nd|rd|th|s|%)?)(?:(?:[-'’/.,]|[.,;:]?[-–—]["“]?)(?=\w)|(?!\w)))*[.,;:!?)\]"'”’—_*-]*"""
 )
+CAMEL_CASE = re.compile("(?:[A-Z][a-z]+){2,}")
+# Spacing that is meant, as before a decimal point, and marks that are markup.
+KEPT = re.compile(r"(?<!\S)[.,]\d|(?<!\S)[_*#]+(?=\w)|(?<=\w)_+(?!\w)")
 
 MOST = 5  # proposals that the model judges
 LONGEST_TOKEN = 40
@@ -24,12 +27,21 @@ KNOWN_REACH, STRANGE_REACH, SECOND_REACH = 7.5, 24.0, 9.0  # nats of the channel
 LIKELY, BEHIND = 4.0, 10.0  # nats; context seldom makes up more than the second
 RAREST = 1e-6  # a word's share of a text
 NEIGHBOURS = 24
+DIGIT_SHAPES = str.maketrans("lIiOo", "11100")
 STRANGE_WORD, STRANGE_FORM, FOREIGN_WORD = 5.0, 4.0, 2.0  # nats
 
 
 class Proposal(NamedTuple):
     text: str
     nats: float  # for it and against the text as it stands, apart from the model's opinion
+
+
+def _spares_figures(text: str, proposed: str, new_words: Collection[str]) -> bool:
+    """Context cannot tell a digit. One may only become part of a long word, or a letter part of a long number."""
+    if re.findall(r"\d+", text) == re.findall(r"\d+", proposed):
+        return True
+    is_number = bool(re.fullmatch(r"\W*\d{3,}\W*", proposed)) and text.translate(DIGIT_SHAPES) == proposed
+    return is_number or (not re.search(r"\d", proposed) and any(len(each) > 3 for each in new_words))
 
 
 class Proposer:
@@ -53,7 +65,7 @@ class Proposer:
         return word.lower() in self._known
 
     def _word_strangeness(self, word: str) -> float:
-        is_cased = word.islower() or word.isupper() or word.istitle() or word.lower() == word.upper()
+        is_cased = word in (word.lower(), word.upper(), word.title()) or CAMEL_CASE.fullmatch(word)
         foreign = FOREIGN_WORD * (bool(self._own) and word.lower() not in self._own)
         return (foreign if self.knows(word) else STRANGE_WORD) + STRANGE_FORM * (not is_cased)
 
@@ -66,9 +78,15 @@ class Proposer:
 
     def _is_worth_asking(self, text: str, proposed: str, cost: float, gain: float) -> bool:
         """Asking the model is the slow part, and its answer is noisy, so hopeless proposals are not put to it."""
+        if KEPT.findall(text) != KEPT.findall(proposed):
+            return False
         if is_spacing(proposed, text):
-            return self._mends_spacing and gain >= 0
-        if proposed.isdecimal() and text.isdecimal():  # context cannot tell a digit
+            return self._mends_spacing and gain >= 0 and cost <= KNOWN_REACH * max(1, text.count(" "))
+        if " " in proposed and proposed.replace(" ", "") != text:  # any word can be mended into two short ones
+            return False
+        new_words = set(WORD.findall(proposed)) - set(WORD.findall(text))
+        is_habit = cost < LIKELY and " " not in text  # as only learned confusions are
+        if not is_habit and not (all(map(self.knows, new_words)) and _spares_figures(text, proposed, new_words)):
             return False
         if gain > 0 or (gain == 0 and cost < LIKELY and self.strangeness(text) >= STRANGE_FORM):
             return True

@@ -23,6 +23,7 @@ from lmjax.text.showing import visible
 
 Run = Annotated[str, tyro.conf.Positional, option("The folder of lmjax caption train.", "RUN")]
 Coco = Annotated[str, option("Captions in COCO's format.", "FILE")]
+Encoder = Annotated[str | None, option("Where the run's ViT is now. Default: where it was.", "MODEL")]
 Images = Annotated[str | None, option("The pictures' folder. Default: where COCO has it.", "DIR")]
 
 
@@ -63,22 +64,29 @@ def write(
     html: Annotated[str | None, option("Write a sheet of the pictures and captions. Default: none.", "FILE")] = None,
     beams: int = 4,
     max_new_tokens: int = 40,
+    encoder: Encoder = None,
     precision: Serving = "float32",
     plugin: Plugins = (),
     json: Json = False,
 ) -> None:
     """Caption pictures, by beam search."""
-    captioner = lmjax.load_captioner(run, plugin=plugin, precision=precision)
+    captioner = lmjax.load_captioner(run, encoder=encoder, plugin=plugin, precision=precision)
     for each in captioner.caption(images, beams=beams, max_new_tokens=max_new_tokens, html=html):
         print_json(each) if json else print(visible(f"{each.image}\t{' '.join(each.text.split())}"))
 
 
 def evaluate(
-    run: Run, data: Coco, images: Images = None, encoding: Encoding = "utf-8", plugin: Plugins = (), json: Json = False
+    run: Run,
+    data: Coco,
+    images: Images = None,
+    encoder: Encoder = None,
+    encoding: Encoding = "utf-8",
+    plugin: Plugins = (),
+    json: Json = False,
 ) -> None:
     """The loss of captions, given their own pictures and given others."""
     (print_json if json else print_fields)(
-        vars(lmjax.load_captioner(run, plugin=plugin).eval(data, images=images, encoding=encoding))
+        vars(lmjax.load_captioner(run, encoder=encoder, plugin=plugin).eval(data, images=images, encoding=encoding))
     )
 
 

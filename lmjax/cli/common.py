@@ -34,6 +34,7 @@ TextField = Annotated[str, option("The field or column that holds a record's tex
 Strict = Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Stop at a damaged record instead of reporting it.")]
 Delimiter = Annotated[str | None, option("Between a table's fields: a character, or tab. Default: by its header.")]
 SkipRows = Annotated[int, option("Lines to skip at the top of a table.")]
+Files = tuple[str, ...]
 Data = Annotated[tuple[str, ...], option("Files, folders, globs, URLs or hf:NAME[:CONFIG[:SPLIT]].", "PATH ...")]
 LIST_FLAGS = (
     "--data",

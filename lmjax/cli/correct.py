@@ -6,12 +6,10 @@ from typing import Annotated, Any
 import tyro
 
 import lmjax
-from lmjax.cli.common import Encoding, Json, ModelName, Plugins, option, parse, print_fields, print_json
+from lmjax.cli.common import Encoding, Files, Json, ModelName, Plugins, option, parse, print_fields, print_json
 from lmjax.cli.flags import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Serving
 from lmjax.text.showing import visible
-
-Files = tuple[str, ...]
 
 
 def command(
@@ -40,7 +38,9 @@ def command(
         for page in found.pages:
             print_json({"name": page.name, "text": page.text} | ({"diff": page.diff()} if diff else {}))
     elif diff or not (out or references):
-        print(shown("".join(page.diff() if diff else page.text for page in found.pages)), end="")
+        for page in found.pages:
+            text = page.diff() if diff else page.text
+            print(shown(text), end="\n" * (page is not found.pages[-1] and text[-1:] not in ("", "\n")))
     else:
         print_fields(found.figures)
 

@@ -4,12 +4,10 @@ from typing import Annotated, Any, Literal
 
 import lmjax
 from lmjax.api.rescoring import Form
-from lmjax.cli.common import Encoding, Json, ModelName, Plugins, option, parse, print_fields, print_json
+from lmjax.cli.common import Encoding, Files, Json, ModelName, Plugins, option, parse, print_fields, print_json
 from lmjax.cli.flags import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Serving
 from lmjax.text.showing import visible
-
-Files = tuple[str, ...]
 
 
 def command(

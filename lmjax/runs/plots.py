@@ -22,10 +22,10 @@ def new_figure(width: float, height: float, layout: Any = "constrained") -> Any:
     return Figure(figsize=(width, height), layout=layout)
 
 
-def as_image(figure: Any, kind: str = "png") -> bytes:
+def as_image(figure: Any, kind: str = "png", metadata: dict[str, str] | None = None) -> bytes:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # drawn as a box
-        figure.savefig(image := io.BytesIO(), format=kind)
+        figure.savefig(image := io.BytesIO(), format=kind, metadata=metadata)
     return image.getvalue()
 
 

@@ -4,6 +4,7 @@ import ast
 import functools
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -37,8 +38,10 @@ def _text(value: Any) -> str:
 
 def number(value: Any) -> float:
     """A decimal comma is read as a point, unless it could part thousands."""
-    text = _text(value).strip()
-    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+    text = unicodedata.normalize("NFKC", _text(value)).strip()
+    if grouped := re.fullmatch(r"[-+]?\d{1,3}([,. '])\d{3}(?:\1\d{3})*(?!\1)[,.]\d+", text):
+        text = text.replace(grouped[1], "")
+    elif re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
         raise UserError(f"The comma in the label {text} may mark thousands or decimals. Write a point, or nothing.")
     try:
         if math.isfinite(found := float(text.replace(",", "."))):
@@ -134,7 +137,10 @@ def to_example(task: Task, stored: Mapping[str, Any], wanted: Sequence[str]) -> 
         label = texts[1]
     else:
         label = label_name(task, value)
-    if not "".join([*texts, *choices]).strip() or (task.kind == "spans" and not texts[1].strip()):
+    if not task.suite and task.kind in ("classification", "regression"):
+        texts = tuple(map(str.strip, texts))
+    # The suites have a few pairs with one text empty, and count them.
+    if not ((any if task.suite else all)(map(str.strip, texts)) or choices):
         raise Unusable("has no text")
     return Example(texts, label, choices, record)
 

@@ -35,7 +35,11 @@ def _is_measure(values: Sequence[Any]) -> bool:
     for each in given:
         with suppress(Unusable):
             numbers.append(number(each))
-    return len(numbers) >= NUMBERS_SHARE * len(given) and not all(map(float.is_integer, numbers))
+    if all(map(float.is_integer, numbers)):
+        return False
+    if len(given) / 2 <= len(numbers) < NUMBERS_SHARE * len(given):
+        raise UserError(f"{len(numbers)} of {len(given)} labels are numbers. Give --kind regression or classification.")
+    return len(numbers) >= NUMBERS_SHARE * len(given)
 
 
 def infer_task(

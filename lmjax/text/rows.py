@@ -93,14 +93,17 @@ def _objects(numbered: Iterable[tuple[int, Any]], source: Source, losses: Losses
             losses.damaged(source, number, "is not a JSON object, and was skipped")
 
 
-def _json(lines: Iterator[str], source: Source, losses: Losses) -> Rows:
-    if source.suffix == ".json":
-        whole, lines = _parsed("".join(held := list(lines))), iter(held)
-        if whole is not None:
-            return _objects(enumerate(whole if isinstance(whole, list) else [whole], start=1), source, losses)
-        if held and not isinstance(_parsed(next((line for line in held if line.strip()), "{}")), dict):
-            raise UserError(f"{source} is not JSON, or is cut off.")
+def _json(lines: Iterable[str], source: Source, losses: Losses) -> Rows:
     return _objects(((n, _parsed(line)) for n, line in enumerate(lines, start=1) if line.strip()), source, losses)
+
+
+def _whole_json(text: str, source: Source, losses: Losses) -> Rows:
+    """One object, an array of them, or lines of them after all."""
+    if (whole := _parsed(text)) is not None:
+        return _objects(enumerate(whole if isinstance(whole, list) else [whole], start=1), source, losses)
+    if text.strip() and not isinstance(_parsed(text.lstrip().partition("\n")[0]), dict):
+        raise UserError(f"{source} is not JSON, or is cut off.")
+    return _json(text.split("\n"), source, losses)
 
 
 def _dataset(source: Source) -> Rows:
@@ -143,8 +146,12 @@ def read_rows(source: Source, how: Reading, shape: Shape, losses: Losses) -> Row
                 return
             with decoded(file, source, how.encoding) as text:
                 room = Room()
+                if source.suffix == ".json":  # whose one line may be longer than any record
+                    parts = (room.take(part, source) for part in iter(lambda: text.read(2**24), ""))
+                    yield from _whole_json("".join(parts), source, losses)
+                    return
                 lines = (room.take(line, source) for line in text_lines(text, source, how.encoding))
-                if shape.is_json or source.suffix in (*JSON_SUFFIXES, ".json"):
+                if shape.is_json or source.suffix in JSON_SUFFIXES:
                     yield from _json(lines, source, losses)
                     return
                 start = list(itertools.islice(lines, tables.HEADER_LINES))

@@ -32,13 +32,16 @@ class Corpus(NamedTuple):
 def _word_pattern(is_ascii: bool) -> re.Pattern[str]:
     """Python's \\w leaves out the vowel signs of Indian scripts, and other marks."""
     codes = () if is_ascii else range(0x300, min(sys.maxunicode, 0x1F000))
-    letters = "[\\w" + "".join(chr(code) for code in codes if unicodedata.category(chr(code))[0] == "M") + "]+"
+    letters = (
+        "[\\w\u200c\u200d" + "".join(chr(code) for code in codes if unicodedata.category(chr(code))[0] == "M") + "]+"
+    )
     return re.compile(rf"{letters}(?:'{letters})*")
 
 
 def plain_words(token: str) -> list[str]:
-    """In lower case, without punctuation but for an apostrophe inside."""
-    return [] if token == UNKNOWN_WORD else _word_pattern(token.isascii()).findall(token.lower().replace("’", "'"))
+    """In lower case, without punctuation but for an apostrophe or an underscore inside."""
+    found = _word_pattern(token.isascii()).findall(token.lower().replace("’", "'").replace("\xad", ""))
+    return [word for each in found if (word := each.strip("_'\u200c\u200d")) and token != UNKNOWN_WORD]
 
 
 def _replaced(tokens: Tokens, replacements: Ragged) -> Tokens:
@@ -72,5 +75,7 @@ def read_corpus(data: Paths, how: Reading, min_count: int, is_raw: bool) -> Corp
     replacements = Ragged(np.append(np.int32(LINE_END), ranks[flat]), lengths)
     for index, part in enumerate(parts):
         parts[index] = (own := _replaced(part, replacements))[own >= LINE_END]
+    if not any(np.any((part[1:] != LINE_END) & (part[:-1] != LINE_END)) for part in parts):
+        raise UserError("No line has two words with vectors, so none has a context. Give a sentence a line.")
     words = list(numbers)
     return Corpus([words[each] for each in kept.tolist()], counts[kept], parts, int(counts.sum()))

@@ -19,7 +19,7 @@ from lmjax.text.sources import Source
 
 Entries = Iterator[tuple[str, NDArray[np.float32]]]
 
-HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\d{1,12})[ \t]+(\d{1,12})[ \t]*\r?\n")
+HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\d{1,12})[ \t]+(\d{1,12})[ \t]*(?:\r?\n|\r)")
 CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 MOST_DIMENSIONS = 2**14
 LONGEST_WORD = 2**12  # bytes, in a binary file
@@ -61,7 +61,7 @@ def _binary_entries(file: IO[bytes], source: Source, dimensions: int, encoding: 
 def _text_entries(file: IO[bytes], source: Source, dimensions: int, encoding: str) -> Entries:
     with decoded(file, source, encoding) as text:
         for number, line in enumerate(text_lines(text, source, encoding), start=1 + bool(dimensions)):
-            if fields := line.replace("\t", " ").strip(" \n").split(" ") if line.strip() else None:
+            if fields := list(filter(None, line.replace("\t", " ").strip("\n").split(" "))):
                 dimensions = dimensions or len(fields) - 1
                 word, values = fields[: len(fields) - dimensions], _numbers(fields[-dimensions:])
                 # A word may hold spaces, but one that ends in a number is a row that is too long.
@@ -76,6 +76,8 @@ def read_vectors(source: Source, encoding: str = "utf-8") -> tuple[list[str], ND
     found: dict[str, None] = {}
     table, entries = io.BytesIO(), 0
     with source.failures(), source.open() as opened:
+        if encoding.lower().replace("_", "-").startswith(("utf-16", "utf16", "utf-32")):
+            raise UserError(f"{source}: vectors are not read from {encoding}. Save the file as UTF-8.")
         file: Any = io.BufferedReader(opened, SNIFFED)  # type: ignore[type-var]
         header = HEADER.match(start := file.peek(SNIFFED))
         count, dimensions = map(int, header.groups()) if header else (None, 0)
@@ -102,17 +104,21 @@ def read_vectors(source: Source, encoding: str = "utf-8") -> tuple[list[str], ND
 
 def holds_vectors(path: Path) -> bool:
     with suppress(Exception), Source(str(path)).open() as file:
-        return bool(HEADER.match(file.read(64))) and bool(read_vectors(Source(str(path))))
+        header = HEADER.match(start := file.read(2**20))
+        rest, dimensions = (start[header.end() :], int(header[2])) if header else (b"", 0)
+        return bool(header) and (
+            _is_binary(rest, dimensions) or len(rest.partition(b"\n")[0].split()) == dimensions + 1
+        )
     return False
 
 
 def write_vectors(path: Path, words: Sequence[str], vectors: NDArray[np.float32]) -> None:
     """Binary if the name ends in `.bin`, with or without `.gz`."""
     source, row_format = Source(str(path)), " ".join(["%.9g"] * vectors.shape[1])
-    if spaced := next((each for each in words if " " in each or "\n" in each), None):
-        raise UserError(f"word2vec's files cannot hold a word with a space, such as {spaced!r:.60}.")
+    if spaced := sum(len(each.encode().split()) > 1 for each in words):
+        logging.getLogger(__name__).warning("%d word(s) have spaces, which word2vec's files hold as _.", spaced)
     with replacing(path) as raw, gzip.open(raw, "wb", 1) if source.compression else nullcontext(raw) as file:
         file.write(b"%d %d\n" % vectors.shape)
         for word, row in zip(words, vectors.astype("<f4", copy=False), strict=True):
             values = row.tobytes() if source.suffix == ".bin" else (row_format % tuple(row.tolist())).encode()
-            file.write(b"%s %s\n" % (word.encode(), values))
+            file.write(b"%s %s\n" % (b"_".join(word.encode().split()), values))

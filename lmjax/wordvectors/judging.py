@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,15 +82,17 @@ def analogies(words: Sequence[str], unit: NDArray[np.float32], lines: Sequence[s
 def _rated_pairs(lines: Sequence[str], name: str) -> list[tuple[str, str, float]]:
     """The score is the third column or, under the header of SimLex-999's own file, the one named after it."""
     lines = [line for line in lines if not line.startswith("#") and line.strip(",;\t ")]
-    delimiter = next((each for each in "\t;," if lines and each in lines[0]), " ")
+    delimiter = next((each for each in "\t;," if lines and each in lines[-1]), " ")
+    quoting: Any = csv.QUOTE_MINIMAL if delimiter in ",;" else csv.QUOTE_NONE
     pairs, column = [], 2
-    for number, row in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True)):
+    for number, row in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, quoting=quoting)):
         try:
-            if not np.isfinite(score := float(row[column].replace(",", "."))):
+            if not (np.isfinite(score := float(row[column].replace(",", "."))) and row[0].strip() and row[1].strip()):
                 raise ValueError
             pairs.append((row[0].strip().casefold(), row[1].strip().casefold(), score))
         except (ValueError, IndexError):
-            if number or len(row) < 3:
+            # Above the first pair are titles and a header.
+            if pairs or number == len(lines) - 1 or (row[column:] and row[column][:1].isdigit()):
                 raise UserError(f"{name}: expected two words and a score, not {lines[number]!r:.80}.") from None
             column = row.index("SimLex999") if "SimLex999" in row else column
     return pairs
@@ -103,6 +106,8 @@ def similarity(rows: Mapping[str, int], unit: NDArray[np.float32], lines: Sequen
     if len(scored) < 3:
         raise UserError(f"Only {len(scored)} of the {len(pairs)} pairs of {name} have vectors for both words.")
     ours, theirs = np.transpose(scored)
+    if not (np.ptp(ours) and np.ptp(theirs)):
+        raise UserError(f"The ratings of {name}, or the cosines, are all the same, so they have no correlation.")
     return Similarity(
         name, len(pairs), len(scored), *(float(f(ours, theirs)[0]) for f in (stats.spearmanr, stats.pearsonr))
     )

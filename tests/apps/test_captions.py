@@ -7,7 +7,8 @@ from PIL import Image
 from scipy.special import erf, softmax
 
 import lmjax
-from lmjax.apps.pictures import ImageEncoder
+from lmjax.apps.pictures import ImageEncoder, read_coco
+from lmjax.text.records import Reading
 from tests.helpers import run_lmjax
 
 COLOURS = {"red": (220, 20, 20), "green": (20, 220, 20), "blue": (20, 20, 220)}
@@ -108,3 +109,9 @@ def test_a_captioner_learns_to_look(vit, model, tmp_path):
         captioner.eval(held_out)
     with pytest.raises(lmjax.UserError, match="not a captioner"):
         lmjax.load_captioner(model.name)
+
+
+def test_a_caption_file_may_be_larger_than_any_record(tmp_path):
+    file = coco(tmp_path, "train", 2)
+    file.write_text(file.read_text() + " " * 2**26)
+    assert len(read_coco(str(file), None, Reading())) == 2

@@ -65,3 +65,13 @@ def test_the_real_book_loses_half_its_errors_and_its_true_text_stays(real_data, 
         lmjax.correct(model, each[149:169], references=truth[149:169], **learning).figures for each in (ocr, truth)
     )
     assert found["wer"] < found["wer_before"] / 2 and kept["wer"] < 0.005
+
+
+@pytest.mark.parametrize("tokenizer", ["word", "bpe"])
+def test_correct_text_that_the_model_never_saw_stays(text_file, tokenizer):
+    pages = [
+        "The serial SN5081 of the object is in the _table_ at #top, with 5mg of B12 and a .45 value for Mr. DeShawn.",
+        "Ústřední kancelář továrny je vpravo, vchod okny v průčelní stěně, pohled na nekonečné řady budov.",
+    ]
+    model = lmjax.train_ngram(text_file, order=3, tokenizer=tokenizer)
+    assert [each.text for each in lmjax.correct(model, text=pages).pages] == pages

@@ -134,4 +134,11 @@ def test_the_commands(topics, model, tmp_path):
     )
     run_lmjax("vectors", "plot", path, "king:král", "the:$x$", "--out", tmp_path / "a.png")
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+    for name in ("a.png", "a.pdf", "a.svg") * 2:
+        lmjax.load_vectors(path).plot([("the", "king")], tmp_path / name)
+    (tmp_path / "thesis.pdf").write_text("mine")
+    with pytest.raises(lmjax.UserError, match="not an earlier plot"):
+        lmjax.load_vectors(path).plot([("the", "king")], tmp_path / "thesis.pdf")
+    with pytest.raises(lmjax.UserError, match="were read from"):
+        lmjax.load_vectors(path).save(path)
     assert np.array_equal(lmjax.load_vectors(model.name)["e"], model.params["embedding"][ord("e")])
