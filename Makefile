@@ -5,7 +5,7 @@ PYTHON ?= $(shell python3.12 $(FIND) || python3 $(FIND) || (cd / && python3 $(FI
 BIN = .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo ptb test lint
+.PHONY: install demo ptb test test-slow wheel lint
 
 install: .venv/installed
 
@@ -20,7 +20,14 @@ ptb: .venv/installed
 	$(BIN)/python experiments/ptb.py --minutes $(MINUTES)
 
 test: .venv/installed-dev
-	$(BIN)/pytest --quiet --numprocesses 2
+	$(BIN)/pytest --quiet --numprocesses 2 -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest --quiet --numprocesses 2 -m slow
+
+# Installs a built wheel, with no extras, in a new environment, and does the main job outside the checkout.
+wheel:
+	PYTHON="$(PYTHON)" bash tools/check_wheel.sh
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

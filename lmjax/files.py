@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -51,11 +52,9 @@ def writing(path: Path) -> Iterator[None]:
 def replacing(path: Path, scratch: Path | None = None) -> Iterator[IO[bytes]]:
     """Replace a local file in one step, so that a crash or a full disk leaves the old one.
 
-    With a `scratch` folder, several processes may write the same file at once.
+    Several processes may write the same file at once. Each works in a file of its own, beside it or in `scratch`.
     """
-    partial = (
-        scratch / (os.urandom(8).hex() + PARTIAL_SUFFIX) if scratch else path.with_name(path.name + PARTIAL_SUFFIX)
-    )
+    partial = (scratch or path.parent) / f"{path.name[:100]}.{os.urandom(6).hex()}{PARTIAL_SUFFIX}"
     with writing(path):
         try:
             with partial.open("wb") as file:
@@ -125,13 +124,25 @@ def read_record(path: Readable, kind: str, version: int) -> Iterator[dict[str, A
         raise UserError(f"{path} is not an lmjax {kind} file, or is damaged ({error!r:.100}).") from error
 
 
+def require_like(value: Any, layout: Any) -> None:
+    """`layout` is a type, a dictionary of the keys needed, or a list of one layout for each of one or more entries."""
+    if not isinstance(value, layout if isinstance(layout, type) else type(layout)) or (layout is int and value < 0):
+        raise ValueError(f"it has {value!r:.40}")
+    if isinstance(layout, dict):
+        for key, own in layout.items():
+            require_like(value[key], own)
+    elif isinstance(layout, list):
+        for each in value or [None]:
+            require_like(each, layout[0])
+
+
 def holds_record(path: Path, name: str, kind: str) -> bool:
     """Whether `path` has the file `name`. False for a folder that is free to use; any other is refused."""
     if (path / name).exists():
         return True
-    leftovers = {LOCK_NAME, name + PARTIAL_SUFFIX}
+    is_leftover = re.compile(rf"{re.escape(LOCK_NAME)}|{re.escape(name)}\.\w+{re.escape(PARTIAL_SUFFIX)}").fullmatch
     with writing(path):
-        if path.exists() and (not path.is_dir() or any(entry.name not in leftovers for entry in path.iterdir())):
+        if path.exists() and (not path.is_dir() or any(not is_leftover(entry.name) for entry in path.iterdir())):
             raise UserError(f"--out {path} exists and is not a {kind} folder. Choose a new or empty folder.")
     return False
 

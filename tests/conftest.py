@@ -22,6 +22,12 @@ def pytest_configure(config):
         os.environ["XDG_CACHE_HOME"] = cache.name
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_data" in item.fixturenames:
+            item.add_marker("slow")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def tuned_process():
     from lmjax.parallel.devices import prepare_process

@@ -86,6 +86,7 @@ def errors() -> Iterator[tuple[str, float, float]]:
         error = relative_error(step(fast, *arguments), step(reference, *arguments))
         yield f"bfloat16, {fused} attention, chunked loss: {name}", error, BFLOAT16_ERROR
 
+    block: Any
     for family, block in (("BERT", BERT_BLOCK), ("T5", T5_BLOCK)):
         reference = dataclasses.replace(REFERENCE, **block)
         arguments = random_params(reference, random), tokens[:, :-1], packed + 1

@@ -114,7 +114,7 @@ def override(below: Settings, above: Settings) -> Settings:
 def read_toml(path: str | os.PathLike[str] | None) -> dict[str, Any]:
     try:
         return tomllib.loads(Path(path).read_text(encoding="utf-8-sig")) if path else {}
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise UserError(f"Cannot read the TOML config {path}: {error}.") from error
 
 

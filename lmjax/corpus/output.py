@@ -20,7 +20,7 @@ SOON_SECONDS = 300
 
 
 def require_free(out: Path) -> None:
-    ours = {out / LOCK_NAME, out / UNFINISHED_NAME, out / UNFINISHED_NAME / (JOB_NAME + PARTIAL_SUFFIX)}
+    ours = {out / LOCK_NAME, out / UNFINISHED_NAME, *(out / UNFINISHED_NAME).glob(f"{JOB_NAME}.*{PARTIAL_SUFFIX}")}
     with writing(out):
         if (out / MANIFEST_NAME).exists() or (out / UNFINISHED_NAME / JOB_NAME).exists() or not out.exists():
             return

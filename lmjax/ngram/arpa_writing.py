@@ -151,5 +151,5 @@ def write_arpa(path: Path, model: Stored) -> None:
         # A gzip file may be many members, so all cores can pack it.
         return gzip.compress(content, compresslevel=3, mtime=0) if path.suffix.lower() == ".gz" else content
 
-    with replacing(path, path.parent) as file:
+    with replacing(path) as file:
         file.writelines(in_threads(made, _parts(model, names)))

@@ -47,7 +47,7 @@ def write_binary(path: Path, model: Stored) -> None:
     header = {"format": "lmjax n-gram", "version": FORMAT_VERSION, "sizes": list(trie.sizes)}
     header |= {"xxh3": checksum.hexdigest(), "details": model.details, "tokenizer": model.tokenizer.record()}
     start = MAGIC + json.dumps(header, ensure_ascii=False).encode()
-    with replacing(path, path.parent) as file:
+    with replacing(path) as file:
         file.writelines([start, b" " * (-(len(start) + 1) % ALIGNMENT), b"\n", *arrays])
 
 

@@ -15,7 +15,7 @@ from lmjax.config.plugins import Plugins, supply_parts, with_names
 from lmjax.config.schema import TrainConfig
 from lmjax.config.settings import FIELDS, Settings, flag, flatten, to_config
 from lmjax.data.boundaries import TextKind
-from lmjax.files import holds_record, read_record, write_record
+from lmjax.files import holds_record, read_record, require_like, write_record
 from lmjax.interface import UserError
 from lmjax.text.sources import public_name
 from lmjax.text.tokenizers import Tokenizer
@@ -23,6 +23,13 @@ from lmjax.text.tokenizers import Tokenizer
 FORMAT_VERSION = 1
 RECORD_NAME = "run.json"
 DIVERGENCE_NAME = "diverged.json"
+LAYOUT = {
+    "settings": {"seed": int, "steps": int},
+    "text_kind": str,
+    "data": {"sha256": str, "valid": [{"name": str, "sha256": str, "tokens": int, "bytes": int, "oov": int}]},
+    "model": {"parameters": int, "flops_per_token": int, "vocab_size": int, "tokenizer": str, "code": dict},
+    "environment": dict.fromkeys(("hardware", "precision", "jax", "code_sha256"), str),
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class Run:
             cause = f"has no {RECORD_NAME}" if path.exists() else "does not exist"
             raise UserError(f"{path} is not a run folder: it {cause}. Give the --out folder of lmjax train.")
         with read_record(path / RECORD_NAME, "run", FORMAT_VERSION) as record:
+            require_like(record, LAYOUT)
             asked, settings = flatten(record["asked"]), flatten(record["settings"])
             return cls(path, asked, settings, *(record[name] for name in ("text_kind", "data", "model", "environment")))
 

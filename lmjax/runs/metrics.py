@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.files import is_remote, write_whole, writing
+from lmjax.interface import UserError
 
 FILE_NAME = "metrics.jsonl"
 EVENTS_NAME = "tensorboard"
@@ -21,8 +22,12 @@ def read_metrics(run: Path) -> list[Row]:
     rows = []
     with suppress(FileNotFoundError):
         for line in (run / FILE_NAME).read_bytes().splitlines():
-            with suppress(ValueError):
+            with suppress(ValueError, RecursionError):
                 rows.append(json.loads(line))
+    for number, row in enumerate(rows, start=1):
+        is_row = isinstance(row, dict) and row.keys() >= {"step", "loss", "tokens", "seconds"}
+        if not (is_row and all(isinstance(each, int | float) for each in row.values())):
+            raise UserError(f"{run / FILE_NAME} is damaged: its row {number} is not a step's numbers. Delete that row.")
     return rows
 
 
