@@ -126,7 +126,8 @@ def read_record(path: Readable, kind: str, version: int) -> Iterator[dict[str, A
 
 def require_like(value: Any, layout: Any) -> None:
     """`layout` is a type, a dictionary of the keys needed, or a list of one layout for each of one or more entries."""
-    if not isinstance(value, layout if isinstance(layout, type) else type(layout)) or (layout is int and value < 0):
+    kind: Any = layout if isinstance(layout, type) else type(layout)
+    if not isinstance(value, kind) or (kind is int and value < 0):
         raise ValueError(f"it has {value!r:.40}")
     if isinstance(layout, dict):
         for key, own in layout.items():

@@ -24,8 +24,7 @@ class HarnessModel(_base):
         super().__init__()
         if unknown := others.keys() - {"batch_size", "max_batch_size", "device"}:
             raise UserError(f"The lmjax model takes pretrained, precision and plugin, not {min(unknown)}.")
-        is_loaded = isinstance(pretrained, lmjax.Model)
-        self.lmjax_model = pretrained if is_loaded else lmjax.load(pretrained, precision=precision, plugin=plugin)
+        self.lmjax_model = lmjax.load(pretrained, precision=precision, plugin=plugin)
         self._window = self.lmjax_model.scorer.window  # refuses BERT and T5
 
     def loglikelihood(self, requests: Sequence[Any]) -> list[tuple[float, bool | None]]:

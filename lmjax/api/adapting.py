@@ -38,7 +38,7 @@ class Adapted:
     ) -> None:
         require_count("neural-cache", cache_size, 0, MAX_CACHE)
         others = [mix] if isinstance(mix, Model | str | os.PathLike) else mix
-        models = [model, *(each if isinstance(each, Model) else load(each) for each in others)]
+        models = [model, *(load(each) for each in others)]
         if not (cache_size or dynamic or others):
             raise UserError("--tune is for --neural-cache, --dynamic and --mix. Give one of them, or leave it out.")
         members: list[Scorer] = [each.scorer for each in models]

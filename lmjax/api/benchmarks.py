@@ -113,14 +113,14 @@ def _claim(folder: Path, model: Model, held: ExitStack) -> None:
     )
 
 
-def _save(folder: Path, words: Sequence[str], digest: str, result: TaskResult, pairs: Mapping[str, Pairs]) -> list[str]:
+def _save(folder: Path, words: Sequence[str], digest: str, result: TaskResult, pairs: Mapping[str, Pairs]) -> str:
     """Results on other examples keep their files."""
     stem = ".".join(words)
     if (earlier := folder / f"{stem}.json").exists() and digest.encode() not in earlier.read_bytes():
         stem += f".{digest[:8]}"
     write_whole(folder / f"{stem}.jsonl", _prediction_lines(pairs))
     write_whole(folder / f"{stem}.json", json_line(vars(result) | {"examples_sha256": digest}).encode())
-    return [f"{folder / stem}.jsonl"]
+    return f"{folder / stem}.jsonl"
 
 
 def benchmark(
@@ -163,9 +163,7 @@ def benchmark(
     splits = Splits(as_paths(data), how)
     if not split.replace("_", "").replace("-", "").isalnum() or (splits.are_files and len(chosen) > 1):
         raise UserError("--split is a plain name, and a file as --data goes with one task.")
-    loaded: Any = (
-        model if isinstance(model, Model) else load(model, plugin=plugin, precision=precision, parallel=parallel)
-    )
+    loaded: Any = load(model, plugin=plugin, precision=precision, parallel=parallel)
     family = family_of(loaded)
     if (shots and family != "causal") or (finetune and family == "causal"):
         raise UserError("--shots is for causal models, and --finetune for BERT and T5.")
@@ -193,7 +191,7 @@ def benchmark(
     folder = as_path(out) if out else Path("benchmarks", Path(loaded.location or "model").name)
     results: dict[str, TaskResult] = {}
     with ExitStack() as held:
-        loaded.from_lead(lambda: _claim(folder, loaded, held) or [])  # type: ignore[func-returns-value]
+        loaded.from_lead(lambda: _claim(folder, loaded, held))
         for name, trial in trials.items():
             scored, is_trained = loaded, trains and trial.task.is_trainable
             if is_trained:
@@ -213,7 +211,7 @@ def benchmark(
             options["layer"] = layer if trial.task.kind == "retrieval" else None
             words = [name, split, *(f"{key}{value}" for key, value in options.items() if value)]
             words += ["finetuned"] * is_trained + [precision] * (precision != "float32")
-            (saved,) = loaded.from_lead(functools.partial(_save, folder, words, trial.digest, results[name], pairs))
+            saved = loaded.from_lead(functools.partial(_save, folder, words, trial.digest, results[name], pairs))
             if not quiet:
                 log.info("Saved %s", saved)
     suites = dict.fromkeys(task.suite for task, is_named in chosen.values() if task.suite in SUITES)

@@ -147,18 +147,17 @@ def correct(
         for true, read in zip(true_samples, samples.values(), strict=True)
     )
     correct_texts = [*(Flow(each).text for each in true_samples), *(read_documents(lexicon, how) if lexicon else ())]
-    loaded = model if isinstance(model, Model) else load(model, plugin=plugin, precision=precision, parallel=parallel)
+    loaded = load(model, plugin=plugin, precision=precision, parallel=parallel)
     _ = loaded.scorer  # refuses BERT and T5
     words = (word for each in correct_texts for word in WORD.findall(each))
     proposer = Proposer(channel, words, loaded.tokenizer.whole_words(), spacing)
     made = list(map(Page, pages, pages.values(), Corrector(loaded, proposer).correct(list(pages.values()))))
 
-    def save() -> list[str]:
+    def save() -> None:
         for path, page in zip(paths, made, strict=False):
             with writing(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
             write_whole(path, page.text.encode())
-        return []
 
     loaded.from_lead(save)
     return Corrected(made, _figures(made, truths))

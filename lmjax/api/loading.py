@@ -50,7 +50,7 @@ def load_ngram(path: Path, encoding: str = "utf-8") -> "NgramModel":
 
 
 def load(
-    model: str | os.PathLike[str],
+    model: Model | str | os.PathLike[str],
     *,
     plugin: Plugins = (),
     precision: Serving = "float32",
@@ -59,7 +59,10 @@ def load(
     """Open an n-gram file, a mixture, a Hugging Face name or folder, or a run.
 
     `RUN` is its best checkpoint; `RUN@latest` and `RUN@STEP` name others. A run's plug-ins must be named in `plugin`.
+    A model that is open already is returned as it is.
     """
+    if isinstance(model, Model):
+        return model
     name, precision = str(model), checked("precision", precision, Serving)
     placement = ParallelConfig(**group(flatten({"parallel": parallel}), "parallel"))
     path = Path(name).expanduser()

@@ -164,7 +164,7 @@ def mix(
         raise UserError("Name at least one model to mix.")
     if out is not None:
         _require_writable(Path(out).expanduser())
-    members = [each if isinstance(each, Model) else load(each, plugin=plugin) for each in models]
+    members = [load(each, plugin=plugin) for each in models]
     members += [CacheModel(size, members[0]) for size in (cache if isinstance(cache, Sequence) else [cache])]
     model = MixtureModel(members, weights if len(weights) else [1.0] * len(members))
     if valid:

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from lmjax.api.adapting import Adapted
     from lmjax.decoding.generation import Decoder
     from lmjax.tasks.task import Prediction, Task
+
+T = TypeVar("T")
 
 MAX_BEAMS = 4096
 
@@ -71,9 +73,9 @@ class Model(abc.ABC):
     def next_log_probs(self, prompt: Tokens) -> NDArray[np.float64]:
         """Of each token, after the start token and `prompt`."""
 
-    def from_lead(self, read: Callable[[], list[str]]) -> list[str]:
-        """With several hosts, only the first has standard input."""
-        return read()
+    def from_lead(self, action: Callable[[], T]) -> T:
+        """With several hosts, only the first has standard input, and writes. All get what it returns, as JSON."""
+        return action()
 
     @property
     def identity(self) -> Any:

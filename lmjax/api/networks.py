@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from lmjax.api.model import Model, as_texts, require_count
+from lmjax.api.model import Model, T, as_texts, require_count
 from lmjax.config.schema import Holdout, Level, ParallelConfig, Pooling, Serving
 from lmjax.config.settings import checked
 from lmjax.data.boundaries import Boundaries
@@ -116,10 +116,10 @@ class NetworkModel(Model):
         """The rows of the run's `metrics.jsonl`."""
         return read_metrics(self.run.path)
 
-    def from_lead(self, read: Callable[[], list[str]]) -> list[str]:
+    def from_lead(self, action: Callable[[], T]) -> T:
         with hosts.together():
-            lines = read() if hosts.is_lead() else []
-        return hosts.gathered(lines)[0]
+            result: Any = action() if hosts.is_lead() else None
+        return hosts.gathered(result)[0]  # type: ignore[no-any-return]
 
     def _failures(self) -> AbstractContextManager[Any]:
         return hosts.explained_failures()

@@ -117,12 +117,17 @@ def _plot(rows: Sequence[Comparison], path: Path) -> None:
 
     names = list(dict.fromkeys(row.smoothing for row in rows))
     figure = new_figure(7, 1.2 + 0.35 * len(names))
-    axes = figure.add_subplot(xscale="log", xlabel=f"perplexity on {rows[0].tokens:,} tokens")
+    # With unknown words, a smoother that gives <unk> more would look better for it.
+    label = (
+        f"perplexity on {rows[0].tokens - rows[0].oov:,} tokens"
+        + f", without {rows[0].oov:,} unknown words" * bool(rows[0].oov)
+    )
+    axes = figure.add_subplot(xscale="log", xlabel=label)
     for order in dict.fromkeys(row.order for row in rows):
-        finite = [row for row in rows if row.order == order and row.perplexity < math.inf]
+        finite = [row for row in rows if row.order == order and row.perplexity_without_oov < math.inf]
         places = [names.index(row.smoothing) for row in finite]
-        axes.plot([row.perplexity for row in finite], places, "o", label=f"{order}-gram")
-    infinite = {row.smoothing for row in rows if row.perplexity == math.inf}
+        axes.plot([row.perplexity_without_oov for row in finite], places, "o", label=f"{order}-gram")
+    infinite = {row.smoothing for row in rows if row.perplexity_without_oov == math.inf}
     axes.set_yticks(range(len(names)), [name + " (infinite)" * (name in infinite) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:,g}", minor_formatter="")

@@ -109,7 +109,7 @@ def rescore(
     seen = {(*each.texts, *each.scores) for each in tuning}
     if shared := sum((*each.texts, *each.scores) in seen for each in utterances):
         log.warning("%d lists are in both --data and --tune, which flatters the result.", shared)
-    loaded = model if isinstance(model, Model) else load(model, plugin=plugin, precision=precision, parallel=parallel)
+    loaded = load(model, plugin=plugin, precision=precision, parallel=parallel)
     if not loaded.continues_prompts:
         raise UserError(f"{loaded.name} is a T5 model, which gives no probability to a text alone. Use another kind.")
     chosen = form or choose_form(loaded, [each.texts[0] for each in tuning or utterances])
@@ -137,5 +137,5 @@ def rescore(
     ]
     if path:
         lines = map(json_line, best)
-        loaded.from_lead(lambda: write_whole(path, "".join(lines).encode()) or [])  # type: ignore[func-returns-value]
+        loaded.from_lead(lambda: write_whole(path, "".join(lines).encode()))
     return Rescored(figures, *weights, chosen, best)

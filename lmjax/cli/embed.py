@@ -51,7 +51,7 @@ def command(
     vectors = loaded.embed(texts, level=level, pooling=pooling, normalize=normalize, layer=layer)
     if out:
         np.save(array := io.BytesIO(), np.concatenate(vectors) if level == "token" and texts else vectors)
-        loaded.from_lead(lambda: write_whole(out, array.getvalue()) or [])  # type: ignore[func-returns-value]
+        loaded.from_lead(lambda: write_whole(out, array.getvalue()))
         unit = {"sentence": "line", "token": "token of a line", "document": "file or record"}[level]
         logging.getLogger(__name__).info("%s has a row for each %s that is not blank. --json pairs them.", out, unit)
     for text, each in zip(texts, vectors, strict=True) if json or not out else ():

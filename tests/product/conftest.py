@@ -15,6 +15,7 @@ TEXT = (
     demo_text()[:24_000]
     + "\nThe king, the queen, a man, a woman, an uncle and an aunt in Prague saw the lord of the land.\n" * 40
 )
+TEXT += "".join(f"So {n} went to Prague {n}.\n" for n in range(40))
 LINES = [line for line in map(str.strip, TEXT.split("\n")) if 30 < len(line) < 70 and '"' not in line][:60]
 SIZES = {"layers": 1, "width": 32, "heads": 2, "context": 128}
 SMALL = {"tokenizer": "bpe", "vocab_size": 900, "batch": 4, "steps": 2, "quiet": True}
@@ -43,7 +44,9 @@ def files():
         {"premise": t, "choice1": "A.", "choice2": "B.", "question": "cause", "label": 0} for t in LINES[:6]
     )
     documents = json_lines({"text": TEXT[at : at + 200]} for at in range(0, len(TEXT), 200))
-    page = " ".join(f"This is sentence number {n} of page %d, and it is here." for n in range(8))
+    page = " ".join(
+        f"The queen of page %d walked home through the {n} green fields before it was dark." for n in range(8)
+    )
     head = "WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: %d\r\n\r\n%s\r\n\r\n"
     pages = (page % ((number,) * 8) for number in range(40))
     return {

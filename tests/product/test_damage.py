@@ -95,7 +95,7 @@ def test_a_damaged_file_gives_a_result_or_a_message(name, inside):
 WRITERS = [
     "vectors train --data my.txt --epochs 1 --out kept",
     "ngram train --data my.txt --out kept",
-    "tokenizer train --data my.txt --tokenizer bpe --out kept",
+    "tokenizer train --data my.txt --tokenizer bpe --out new",
     "rescore my.lm --data test.jsonl --out kept",
     "embed openai-community/gpt2 sentences.txt --out kept.npy",
     "export openai-community/gpt2 --out new",

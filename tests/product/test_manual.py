@@ -49,6 +49,8 @@ def run_command(line, monkeypatch):
         flags = [f"--{key.replace('_', '-')}={value}" for key, value in (SMALL | SIZES).items()]
         flags += ["--tokenizer=char", "--vocab-size=300", "--out", f"runs/{len(line)}"]
         run_lmjax(*arguments, *flags, env={"JAX_NUM_CPU_DEVICES": "8"} if command == "train" else {})
+    elif command == "launch":  # which ends the process
+        run_lmjax(*arguments)
     else:
         dispatch(arguments)
 
