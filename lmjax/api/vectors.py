@@ -69,7 +69,8 @@ class WordVectors:
 
     @functools.cached_property
     def _unit(self) -> NDArray[np.float32]:
-        return np.asarray(self.vectors / np.maximum(np.linalg.norm(self.vectors, axis=1, keepdims=True), 1e-30))
+        lengths = np.sqrt(np.einsum("wd,wd->w", self.vectors, self.vectors, dtype=np.float64))
+        return np.asarray(self.vectors * (1 / np.maximum(lengths, 1e-30)).astype(np.float32)[:, None])
 
     def __contains__(self, word: str) -> bool:
         return self._find(word) is not None

@@ -15,6 +15,8 @@ from lmjax.runs.checkpoints import list_checkpoints
 from lmjax.runs.metrics import read_metrics
 from tests.helpers import LMJAX, assert_trees_close, on_devices, past, run_lmjax, start_until
 
+pytestmark = pytest.mark.slow
+
 FLAGS = ["--precision=float32", "--batch=16", "--steps=20", "--eval-every=10", "--keep=2", "--model.dropout=0.1"]
 FLAGS += ["--model.layers=2", "--model.width=32", "--model.heads=4", "--model.kv-heads=2", "--model.context=32"]
 TWO_PROCESSES = ["launch", "local", "--processes=2", "--", "lmjax"]

@@ -15,6 +15,7 @@ from tools.scaling import compiled_bytes, lower_step, planned
 COLLECTIVE = re.compile(r"= (\(.*?\)|\S+) (all-gather|all-to-all|all-reduce|reduce-scatter|collective-permute)\(")
 
 
+@pytest.mark.slow
 @on_devices(256)
 def test_gpt3_175b_compiles_with_the_planned_state_and_shrinks_as_the_mesh_grows():
     totals = []

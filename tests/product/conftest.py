@@ -44,11 +44,14 @@ def files():
         {"premise": t, "choice1": "A.", "choice2": "B.", "question": "cause", "label": 0} for t in LINES[:6]
     )
     documents = json_lines({"text": TEXT[at : at + 200]} for at in range(0, len(TEXT), 200))
-    page = " ".join(
-        f"The queen of page %d walked home through the {n} green fields before it was dark." for n in range(8)
-    )
+    page = """It was on day %d of the journey that they came to the river and found the old bridge was gone.
+The people of the village told them that there had been a great storm in the spring of that year.
+There was nothing for it but to wait, and so they took a room in a house at the end of the street.
+In the morning one of the children showed them where the water was low enough for the horses.
+They thanked her with some of the money that they had left, and went on their way to the north.
+When they reached the city it was already winter, and most of their friends had given them up."""
     head = "WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: %d\r\n\r\n%s\r\n\r\n"
-    pages = (page % ((number,) * 8) for number in range(40))
+    pages = (page.replace(".", f" ({number}).") % number for number in range(40))
     return {
         **dict.fromkeys(["my.txt", "train.txt", "tinyshakespeare.txt", "input.txt"], TEXT),
         **dict.fromkeys(["other.txt", "held-out.txt", "test.txt", "sentences.txt"], "\n".join(LINES[:12])),

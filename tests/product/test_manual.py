@@ -14,8 +14,6 @@ from lmjax.cli.main import dispatch
 from lmjax.config import settings
 from tests.helpers import ROOT, run_lmjax
 
-pytestmark = pytest.mark.slow
-
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?ms)^```(\w+)\n(.*?)^```")
 # These install, or need peers or the hub's data. tests/study runs the experiments.
@@ -55,6 +53,7 @@ def run_command(line, monkeypatch):
         dispatch(arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [each for each in PAGES if re.search(r"(?m)^lmjax |^```python", each.read_text("utf-8"))],

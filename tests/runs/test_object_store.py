@@ -6,6 +6,7 @@ from tests.helpers import TINY_FLAGS, run_lmjax
 from tests.runs.object_store import BUCKET, object_store
 
 
+@pytest.mark.slow
 def test_two_hosts_save_to_an_object_store_and_one_resumes(text_file):
     run = f"gs://{BUCKET}/run"
     train = "train", "--data", text_file, "--out", run, "--steps=30", "--eval-every=10", "--keep=2", "--json", "--quiet"

@@ -143,6 +143,7 @@ def test_the_tuned_rate_beats_both_its_neighbours(text_file, tmp_path):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_sweep_killed_halfway_finishes_with_the_same_table(text_file, tmp_path, number):
     out = tmp_path / "killed"
@@ -165,6 +166,7 @@ def test_a_sweep_killed_halfway_finishes_with_the_same_table(text_file, tmp_path
     assert (out / "report.csv").read_bytes() == (tmp_path / "whole" / "report.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_config_file_swept_by_two_hosts(text_file, tmp_path):
     (tmp_path / "s.toml").write_text(
         "steps = 20\n[sweep]\nseeds = 1\n[sweep.variants.plain]\n[sweep.variants.hot]\noptimizer.learning-rate = 1e6\n"

@@ -33,6 +33,7 @@ def write(path, records):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["bert", "t5"])
 @pytest.mark.parametrize("kind", ["classification", "regression", "choice", "tagging", "spans"])
 def test_each_kind_is_learned_and_applied_to_new_text(family, kind, request, tmp_path):
@@ -65,6 +66,7 @@ def test_each_kind_is_learned_and_applied_to_new_text(family, kind, request, tmp
             assert len(said) == 161 if kind == "tagging" else said in long
 
 
+@pytest.mark.slow
 def test_the_command_resumes_exactly_reports_and_guards_its_folder(bert, tmp_path):
     rows = [f"{each['text']};{each['label']}" for each in toy("classification", 200)]
     (data := tmp_path / "a.csv").write_text("\n".join(["Text;Label", *rows, "the " * 200 + ";čé"]))
@@ -92,6 +94,7 @@ def _on_four(name, data, out, parallel):
     assert tuned.spread.mesh.size == 4 and tuned.metrics()[-1]["benchmark/valid/accuracy"] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "parallel"), [("bert", {"fsdp": 2, "tensor": 2}), ("t5", {"data": 4})])
 def test_several_devices(family, parallel, request, tmp_path):
     data = write(tmp_path / "toy.jsonl", toy("classification", 400))
@@ -124,7 +127,7 @@ def test_every_real_file_runs_end_to_end(family, real_data, request, tmp_path):
     model, data = request.getfixturevalue(family), [real_data, real_data / "glue-kshot"]
     names = {"bert": ["tatoeba", "blimp", "copa", "stsb"], "gpt": ["lambada", "blimp"], "t5": []}[family]
     names += ["glue", "superglue", "xtreme"] * (family != "bert")
-    options = {"data": data, "limit": 3, "epochs": 0.05, "quiet": True}
+    options = {"data": data, "limit": 3, "epochs": 0.05 if family == "bert" else None, "quiet": True}
     found = lmjax.benchmark(model, names, tmp_path, **options)
     assert set(found.skipped) == {"gpt": {"record", "stsb", "udpos", "xquad"}, "t5": {"record"}, "bert": set()}[family]
     assert all(each.partial for each in [*found.tasks, *found.averages]) and len(found.averages) == 3 * (

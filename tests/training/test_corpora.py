@@ -80,6 +80,7 @@ def test_no_corpus_of_a_mixture_is_validated_on_what_another_trains_on(tmp_path,
     assert not any(tokenizer.decode(document[:50]) in trained for each in valid for document in each.documents)
 
 
+@pytest.mark.slow
 def test_two_hosts_stream_and_resume_only_as_two(corpora, tmp_path):
     def command(out):
         flags = ["--stream", "--tokenizer=byte", "--steps=400", "--eval-every=100", *TINY_FLAGS]

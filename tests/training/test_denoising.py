@@ -147,6 +147,7 @@ def test_t5_learns_pairs_and_rescoring_agrees_with_decoding(tmp_path, caplog):
         model.generate(["a", "a" * 40])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["bert-tiny", "t5-tiny"])
 @on_devices(4)
 def test_devices_do_not_change_the_losses(text_file, tmp_path, preset):

@@ -15,6 +15,8 @@ from lmjax.runs.checkpoints import list_checkpoints
 from lmjax.runs.metrics import read_metrics
 from tests.helpers import LMJAX, TINY_FLAGS, past, run_lmjax, snapshot, start_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def train(text_file):
