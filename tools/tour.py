@@ -1,4 +1,4 @@
-"""Time every feature, through the command line and Python, on generated input of two sizes: start-up included."""
+"""Time the main features, through the command line and Python, on generated input of two sizes: start-up included."""
 
 import itertools
 import json
