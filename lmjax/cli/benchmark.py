@@ -1,32 +1,22 @@
 """lmjax benchmark"""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import lmjax
-from lmjax.cli.common import (
-    Delimiter,
-    Encoding,
-    Json,
-    ModelName,
-    Plugins,
-    Quiet,
-    SkipRows,
-    Strict,
-    option,
-    parse,
-    print_json,
-)
-from lmjax.cli.finetune import USUAL_OPTIMIZER, Batch, Epochs, MaxLength, Names, Optimizer
-from lmjax.cli.flags import EVERY_DEVICE, Parallel
+from lmjax.cli.finetune import USUAL_OPTIMIZER, Batch, Epochs, MaxLength, Optimizer
+from lmjax.cli.options import Delimiter, Encoding, Json, ModelName, Plugins, Quiet, SkipRows, Strict, Words, option
+from lmjax.cli.parsing import passed_on
+from lmjax.cli.printing import print_json
+from lmjax.cli.settings import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Serving
 from lmjax.tasks.catalog import SUITES, TASKS
 
 
 def command(
     model: ModelName,
-    tasks: Annotated[Names, option(f"TOML files, or any of {', '.join([*SUITES, *TASKS])}.", "NAME ...")],
+    tasks: Annotated[Words, option(f"TOML files, or any of {', '.join([*SUITES, *TASKS])}.", "NAME ...")],
     data: Annotated[
-        Names, option("Folders in the official layouts, or one task's file. Default: the hub.", "PATH ...")
+        Words, option("Folders in the official layouts, or one task's file. Default: the hub.", "PATH ...")
     ] = (),
     out: Annotated[str | None, option("For scores, predictions and runs. Default: benchmarks/MODEL.", "DIR")] = None,
     split: Annotated[str, option("validation, test, or another file's name in the task's folder.")] = "validation",
@@ -50,10 +40,4 @@ def command(
     json: Json = False,
 ) -> None:
     """Score a model on tasks and suites, with standard errors, and save each prediction."""
-    options: dict[str, Any] = locals() | {"optimizer": vars(optimizer), "parallel": vars(parallel)}
-    del options["json"]
-    (print_json if json else print)(lmjax.benchmark(**options))
-
-
-def run(arguments: list[str]) -> None:
-    parse(command, "benchmark", arguments)
+    (print_json if json else print)(lmjax.benchmark(**passed_on(locals())))

@@ -1,23 +1,14 @@
 """lmjax caption train | write | eval"""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import tyro
 
 import lmjax
-from lmjax.cli.common import (
-    Encoding,
-    Json,
-    Plugins,
-    Quiet,
-    Strict,
-    choose_action,
-    option,
-    parse,
-    print_fields,
-    print_json,
-)
-from lmjax.cli.flags import EVERY_DEVICE, Parallel
+from lmjax.cli.options import Encoding, Json, Plugins, Quiet, Strict, Words, option
+from lmjax.cli.parsing import passed_on
+from lmjax.cli.printing import print_fields, print_json
+from lmjax.cli.settings import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Serving
 from lmjax.text.showing import visible
 
@@ -48,19 +39,14 @@ def train(
     json: Json = False,
 ) -> None:
     """Train a captioner. The same command again resumes."""
-    options: dict[str, Any] = locals() | {"parallel": vars(parallel), "optimizer": {"learning_rate": learning_rate}}
-    trained = lmjax.train_captioner(
-        **{key: value for key, value in options.items() if key not in ("json", "learning_rate")}
-    )
+    trained = lmjax.train_captioner(**passed_on(locals(), "learning_rate"), optimizer={"learning_rate": learning_rate})
     checkpoint = trained.decoder.checkpoint
-    (print_json if json else print_fields)(
-        {"run": str(checkpoint.run), "best_step": checkpoint.step, "valid_loss": checkpoint.valid_loss}
-    )
+    print_fields({"run": str(checkpoint.run), "best_step": checkpoint.step, "valid_loss": checkpoint.valid_loss}, json)
 
 
 def write(
     run: Run,
-    images: Annotated[tuple[str, ...], tyro.conf.Positional, option("Pictures, or folders of them.", "PATH ...")],
+    images: Annotated[Words, tyro.conf.Positional, option("Pictures, or folders of them.", "PATH ...")],
     html: Annotated[str | None, option("Write a sheet of the pictures and captions. Default: none.", "FILE")] = None,
     beams: int = 4,
     max_new_tokens: int = 40,
@@ -85,14 +71,8 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """The loss of captions, given their own pictures and given others."""
-    (print_json if json else print_fields)(
-        vars(lmjax.load_captioner(run, encoder=encoder, plugin=plugin).eval(data, images=images, encoding=encoding))
-    )
+    captioner = lmjax.load_captioner(run, encoder=encoder, plugin=plugin)
+    print_fields(vars(captioner.eval(data, images=images, encoding=encoding)), json)
 
 
-ACTIONS: dict[str, Any] = {"train": train, "write": write, "eval": evaluate}
-
-
-def run(arguments: list[str]) -> None:
-    action = choose_action("caption", ACTIONS, arguments)
-    parse(ACTIONS[action], f"caption {action}", arguments[1:])
+ACTIONS = {"train": train, "write": write, "eval": evaluate}

@@ -2,17 +2,40 @@
 
 import io
 import logging
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
 
 import lmjax
-from lmjax.cli.common import Encoding, Json, ModelName, Plugins, Strict, TextField, option, parse, print_json
-from lmjax.cli.flags import EVERY_DEVICE, Parallel
+from lmjax.cli.options import (
+    Encoding,
+    Json,
+    ModelName,
+    Plugins,
+    Strict,
+    Switch,
+    TextField,
+    option,
+)
+from lmjax.cli.printing import print_json
+from lmjax.cli.settings import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Level, Pooling, Serving
-from lmjax.files import write_whole
+from lmjax.files import replacing, require_new
 from lmjax.interface import UserError
+
+
+def _holds_vectors(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(re.search(rb"'descr': '<f4'.*'shape': \(\d+, \d+\)", file.readline(256)))
+
+
+def _save(path: Path, vectors: Any) -> None:
+    import numpy as np
+
+    with replacing(path) as file:
+        np.save(file, vectors)
 
 
 def command(
@@ -22,7 +45,7 @@ def command(
         Level, option("A vector for each token of each line, each line, or each file or record.")
     ] = "sentence",
     pooling: Annotated[Pooling, option("Which of a text's token vectors make its own.")] = "mean",
-    normalize: Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Scale each vector to length 1.")] = False,
+    normalize: Annotated[Switch, option("Scale each vector to length 1.")] = False,
     layer: Annotated[int | None, option("Take the states after this many blocks. Default: all.")] = None,
     out: Annotated[Path | None, option("Write a NumPy array, a row a vector. Default: print them.", "FILE.npy")] = None,
     precision: Serving = "float32",
@@ -39,8 +62,9 @@ def command(
     from lmjax.text.reading import read_documents, read_lines
     from lmjax.text.records import Reading
 
-    if out and out.suffix != ".npy":
+    if out and out.suffix.lower() != ".npy":
         raise UserError(f"--out {out} must end in .npy.")
+    path = require_new(out, "an array of vectors", _holds_vectors) if out else None
     if level == "document" and file == "-":
         raise UserError("--level document needs a file, a folder or a glob.")
     loaded: Any = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel))
@@ -49,9 +73,8 @@ def command(
         lambda: read_documents(file, how, "valid") if level == "document" else read_lines(file, how)
     )
     vectors = loaded.embed(texts, level=level, pooling=pooling, normalize=normalize, layer=layer)
-    if out:
-        np.save(array := io.BytesIO(), np.concatenate(vectors) if level == "token" and texts else vectors)
-        loaded.from_lead(lambda: write_whole(out, array.getvalue()))
+    if path:
+        loaded.from_lead(lambda: _save(path, np.concatenate(vectors) if level == "token" and texts else vectors))
         unit = {"sentence": "line", "token": "token of a line", "document": "file or record"}[level]
         logging.getLogger(__name__).info("%s has a row for each %s that is not blank. --json pairs them.", out, unit)
     for text, each in zip(texts, vectors, strict=True) if json or not out else ():
@@ -62,7 +85,3 @@ def command(
             print_json({"text": text, "tokens": loaded.token_names(text), "vectors": each.tolist()})
         else:
             print_json({"text": text, "vector": each.tolist()})
-
-
-def run(arguments: list[str]) -> None:
-    parse(command, "embed", arguments)

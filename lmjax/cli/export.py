@@ -3,7 +3,13 @@
 from typing import Annotated
 
 import lmjax
-from lmjax.cli.common import Json, ModelName, Plugins, option, parse, print_fields, print_json
+from lmjax.cli.options import (
+    Json,
+    ModelName,
+    Plugins,
+    option,
+)
+from lmjax.cli.printing import print_fields
 
 
 def command(
@@ -13,8 +19,4 @@ def command(
     json: Json = False,
 ) -> None:
     """Write a network and its tokenizer as a folder that transformers loads."""
-    (print_json if json else print_fields)({"model_type": lmjax.load(model, plugin=plugin).export(out), "folder": out})
-
-
-def run(arguments: list[str]) -> None:
-    parse(command, "export", arguments)
+    print_fields({"model_type": lmjax.load(model, plugin=plugin).export(out), "folder": out}, json)

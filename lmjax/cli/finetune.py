@@ -1,10 +1,10 @@
 """lmjax finetune"""
 
 import dataclasses
-from typing import Annotated, Any
+from typing import Annotated
 
 import lmjax
-from lmjax.cli.common import (
+from lmjax.cli.options import (
     Delimiter,
     Encoding,
     Json,
@@ -13,15 +13,14 @@ from lmjax.cli.common import (
     Quiet,
     SkipRows,
     Strict,
+    Words,
     option,
-    parse,
-    print_fields,
-    print_json,
 )
-from lmjax.cli.flags import EVERY_DEVICE, Parallel
+from lmjax.cli.parsing import passed_on
+from lmjax.cli.printing import print_fields
+from lmjax.cli.settings import EVERY_DEVICE, Parallel
 from lmjax.config.schema import HeadKind, Precision
 
-Names = tuple[str, ...]
 Epochs = Annotated[float | None, option("Passes over the examples. Default: 3, or up to 20 to make 100 steps.")]
 Batch = Annotated[int, option("Examples in a step, on average.")]
 MaxLength = Annotated[int | None, option("Tokens of one example. Default: the model's context.")]
@@ -46,13 +45,13 @@ def command(
     task: Annotated[
         str | None, option("A built-in task, or a TOML file. Default: what --data implies.", "NAME")
     ] = None,
-    data: Annotated[Names, option("Labelled files, or the task's folder. Default: the hub.", "PATH ...")] = (),
-    valid: Annotated[Names, option("Validation examples. Default: the task's, or a tenth.", "PATH ...")] = (),
+    data: Annotated[Words, option("Labelled files, or the task's folder. Default: the hub.", "PATH ...")] = (),
+    valid: Annotated[Words, option("Validation examples. Default: the task's, or a tenth.", "PATH ...")] = (),
     out: Annotated[str | None, option("The run folder. Default: runs/MODEL-TASK.", "RUN")] = None,
     kind: Annotated[HeadKind | None, option("Default: by the fields and the labels.")] = None,
-    text_field: Annotated[Names, option("One or two columns. Default: text, or a usual pair.", "NAME ...")] = (),
+    text_field: Annotated[Words, option("One or two columns. Default: text, or a usual pair.", "NAME ...")] = (),
     label_field: Annotated[str | None, option("Default: label, tags, answers or score.", "NAME")] = None,
-    choice_field: Annotated[Names, option("Columns that hold the choices. Default: choices.", "NAME ...")] = (),
+    choice_field: Annotated[Words, option("Columns that hold the choices. Default: choices.", "NAME ...")] = (),
     epochs: Epochs = None,
     steps: Annotated[int | None, option("In place of --epochs. Default: none.")] = None,
     batch: Batch = 32,
@@ -72,17 +71,11 @@ def command(
     json: Json = False,
 ) -> None:
     """Train BERT or T5 on a task. The same command again resumes, and lmjax predict applies the result."""
-    options: dict[str, Any] = locals() | {"optimizer": vars(optimizer), "parallel": vars(parallel)}
-    del options["json"]
-    tuned = lmjax.finetune(**options)
+    tuned = lmjax.finetune(**passed_on(locals()))
     from lmjax.runs.metrics import BENCHMARK_PREFIX, ERROR_PREFIX
 
     last, result = tuned.metrics()[-1], {"run": str(tuned.run.path), "steps": tuned.config.steps}
     result["valid_loss"] = last.get("valid_loss")
     for prefix, ending in ((BENCHMARK_PREFIX, ""), (ERROR_PREFIX, "_error")):
         result |= {key.rpartition("/")[2] + ending: value for key, value in last.items() if key.startswith(prefix)}
-    (print_json if json else print_fields)(result)
-
-
-def run(arguments: list[str]) -> None:
-    parse(command, "finetune", arguments)
+    print_fields(result, json)

@@ -3,8 +3,16 @@
 from typing import Annotated
 
 import lmjax
-from lmjax.cli.common import Json, ModelName, Plugins, argument_text, option, parse, print_json
-from lmjax.cli.flags import EVERY_DEVICE, Parallel
+from lmjax.cli.options import (
+    Json,
+    ModelName,
+    Plugins,
+    Words,
+    option,
+)
+from lmjax.cli.parsing import argument_text, passed_on
+from lmjax.cli.printing import print_json
+from lmjax.cli.settings import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Serving
 from lmjax.text.showing import visible
 
@@ -13,7 +21,7 @@ SEPARATOR = "-" * 40
 
 def command(
     model: ModelName,
-    prompt: Annotated[tuple[str, ...], option("Text to continue; several are decoded together.", "TEXT ...")] = ("",),
+    prompt: Annotated[Words, option("Text to continue; several are decoded together.", "TEXT ...")] = ("",),
     max_new_tokens: int = 200,
     temperature: Annotated[float | None, option("Lower is safer; 0 is greedy. Default: 1, or 0 for T5.")] = None,
     top_k: Annotated[int, option("Keep the K likeliest tokens; 0 is off.")] = 0,
@@ -31,6 +39,7 @@ def command(
     json: Json = False,
 ) -> None:
     """Continue a prompt or, with T5, answer it. A single sample appears as it is made."""
+    options = passed_on(locals(), "model", "prompt", "precision", "plugin", "parallel")
     prompts = [argument_text(each) for each in prompt] or [""]
     loaded = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel))
     unshown = [prompts[0] * loaded.continues_prompts]
@@ -39,33 +48,12 @@ def command(
         print(visible((unshown.pop() if unshown else "") + piece), end="", flush=True)
 
     streaming = not json and beams == 1 and len(prompts) * samples == 1
-    results = loaded.generate(
-        prompts,
-        max_new_tokens=max_new_tokens,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        min_p=min_p,
-        repetition_penalty=repetition_penalty,
-        beams=beams,
-        length_penalty=length_penalty,
-        early_stop=early_stop,
-        samples=samples,
-        seed=seed,
-        on_text=show if streaming else None,
-    )
+    results = loaded.generate(prompts, **options, on_text=show if streaming else None)
     if json:
         for result in results:
             print_json(result)
+    elif streaming:
+        print()
     else:
-        print(
-            ""
-            if streaming
-            else f"\n{SEPARATOR}\n".join(
-                visible(each.prompt * loaded.continues_prompts + each.text) for each in results
-            )
-        )
-
-
-def run(arguments: list[str]) -> None:
-    parse(command, "generate", arguments)
+        texts = (each.prompt * loaded.continues_prompts + each.text for each in results)
+        print(*map(visible, texts), sep=f"\n{SEPARATOR}\n")

@@ -6,12 +6,16 @@ from typing import Annotated, Any
 
 import tyro
 
-from lmjax.cli.common import choose_action, option, parse
+from lmjax.cli.options import (
+    Switch,
+    option,
+)
+from lmjax.cli.parsing import choose_action, parse
 from lmjax.study.launching import Local, Tpu, launch
 from lmjax.study.slurm import Slurm
 
 LAUNCHERS: dict[str, Any] = {"local": Local, "slurm": Slurm, "tpu": Tpu}
-DryRun = Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Print what would run, and run nothing.")]
+DryRun = Annotated[Switch, option("Print what would run, and run nothing.")]
 
 
 def run(arguments: list[str]) -> None:

@@ -49,7 +49,9 @@ def dispatch(arguments: list[str]) -> None:
     if name in ("-h", "--help", "--version"):
         print(f"lmjax {__version__}" if name == "--version" else USAGE)
     elif name in COMMANDS:
-        importlib.import_module(f"lmjax.cli.{name}").run(arguments[1:])
+        from lmjax.cli.parsing import run_command  # tyro would triple the time of --help
+
+        run_command(importlib.import_module(f"lmjax.cli.{name}"), name, arguments[1:])
     else:
         raise UserError(f"Unknown command {name}. {suggestion(name, COMMANDS)}")
 

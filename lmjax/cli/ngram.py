@@ -1,38 +1,22 @@
 """lmjax ngram train | counts | compare | convert"""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import tyro
 
 import lmjax
-from lmjax.cli.common import (
-    Data,
-    Encoding,
-    Json,
-    Strict,
-    TextField,
-    argument_text,
-    choose_action,
-    option,
-    parse,
-    print_fields,
-    print_json,
-    print_table,
-)
+from lmjax.cli.options import Data, Encoding, Json, Strict, Switch, TextField, Words, option
+from lmjax.cli.parsing import argument_text, passed_on
+from lmjax.cli.printing import print_fields, print_json, print_table
 from lmjax.config.schema import Smoothing
 
 Out = Annotated[str, option("The file to write: ARPA if it ends in .arpa or .arpa.gz.", "FILE")]
 Tokens = Annotated[str, option("word, char, byte, bpe, unigram, or a tokenizer file or run folder.", "KIND")]
-Valid = Annotated[tuple[str, ...], option("Text to tune on. Default: every tenth line of the data.", "PATH ...")]
+Valid = Annotated[Words, option("Text to tune on. Default: every tenth line of the data.", "PATH ...")]
 VocabSize = Annotated[int | None, option("Most tokens in the vocabulary. Default: all words.")]
 MinCount = Annotated[int, option("Rarer words become <unk>.")]
 Vocab = Annotated[str | None, option("The vocabulary, a word a line. Default: from the data.", "FILE")]
-
-
-def _options(given: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in given.items() if name != "json"}
 
 
 def _describe(model: Any, json: bool) -> None:
@@ -56,14 +40,14 @@ def train(
     vocab_size: VocabSize = None,
     min_count: MinCount = 1,
     vocab: Vocab = None,
-    closed: Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Keep nothing back for <unk>, as SRILM.")] = False,
+    closed: Annotated[Switch, option("Keep nothing back for <unk>, as SRILM.")] = False,
     encoding: Encoding = "utf-8",
     text_field: TextField = "text",
     strict: Strict = False,
     json: Json = False,
 ) -> None:
     """Estimate a model from text with a sentence a line."""
-    _describe(lmjax.train_ngram(**_options(locals())), json)
+    _describe(lmjax.train_ngram(**passed_on(locals())), json)
 
 
 def counts(
@@ -79,7 +63,7 @@ def counts(
 ) -> None:
     """Count n-grams by order, and the continuations of a context."""
     context = context and argument_text(context)
-    result = lmjax.count_ngrams(**_options(locals()))
+    result = lmjax.count_ngrams(**passed_on(locals()))
     if json:
         print_json(result)
         return
@@ -94,7 +78,7 @@ def counts(
 
 def compare(
     data: Data,
-    test: Annotated[tuple[str, ...], option("The text to score.", "PATH ...")],
+    test: Annotated[Words, option("The text to score.", "PATH ...")],
     order: Annotated[tuple[int, ...], option("One or several.", "N ...")] = (3,),
     smoothing: Annotated[tuple[Smoothing, ...], option("Default: all.", "NAME ...")] = get_args(Smoothing),
     valid: Valid = (),
@@ -109,7 +93,7 @@ def compare(
     json: Json = False,
 ) -> None:
     """Tabulate the perplexity of each smoother."""
-    rows = lmjax.compare_ngrams(**_options(locals()))
+    rows = lmjax.compare_ngrams(**passed_on(locals()))
     if json:
         print_json({"rows": rows})
         return
@@ -132,9 +116,4 @@ def convert(
     _describe(loaded, json)
 
 
-ACTIONS: dict[str, Callable[..., None]] = {"train": train, "counts": counts, "compare": compare, "convert": convert}
-
-
-def run(arguments: list[str]) -> None:
-    name = choose_action("ngram", ACTIONS, arguments)
-    parse(ACTIONS[name], f"ngram {name}", arguments[1:])
+ACTIONS = {"train": train, "counts": counts, "compare": compare, "convert": convert}

@@ -3,8 +3,11 @@
 from typing import Annotated
 
 import lmjax
-from lmjax.cli.common import option, print_fields, print_json
-from lmjax.cli.flags import parse_settings
+from lmjax.cli.options import (
+    option,
+)
+from lmjax.cli.printing import print_fields, print_json
+from lmjax.cli.settings import parse_settings
 
 OPTIONS = [
     ("target", Annotated[str | None, option("Such as 64xH100 or v5p-256. Default: this machine.")], None),

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import tyro
 
 import lmjax
-from lmjax.cli.common import (
+from lmjax.cli.options import (
     Delimiter,
     Encoding,
     Json,
@@ -13,12 +13,12 @@ from lmjax.cli.common import (
     Plugins,
     SkipRows,
     Strict,
-    argument_text,
+    Words,
     option,
-    parse,
-    print_json,
 )
-from lmjax.cli.flags import EVERY_DEVICE, Parallel
+from lmjax.cli.parsing import argument_text
+from lmjax.cli.printing import print_json
+from lmjax.cli.settings import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Serving
 from lmjax.interface import UserError
 from lmjax.text.showing import visible
@@ -38,13 +38,13 @@ def _show(prediction: Any, is_alone: bool) -> str:
 def command(
     model: ModelName,
     text: Annotated[
-        tuple[str, ...],
+        Words,
         tyro.conf.Positional,
         option("The text so far; or a fine-tuned model's texts, and then any choices. Default: none.", "TEXT ..."),
     ] = (),
     data: Annotated[str | None, option("A table, or lines, for a fine-tuned model. Default: none.", "FILE")] = None,
     top: Annotated[int, option("How many tokens or labels to list.")] = 10,
-    text_field: Annotated[tuple[str, ...], option("The table's columns. Default: as in training.", "NAME ...")] = (),
+    text_field: Annotated[Words, option("The table's columns. Default: as in training.", "NAME ...")] = (),
     encoding: Encoding = "utf-8",
     delimiter: Delimiter = None,
     skip_rows: SkipRows = 0,
@@ -57,10 +57,8 @@ def command(
     """List the likeliest next tokens, the fillers of each [MASK], or the labels that a fine-tuned model gives."""
     if bool(text) == bool(data):
         raise UserError("Give predict a TEXT or, for a fine-tuned model, --data.")
-    loaded, texts = (
-        lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel)),
-        tuple(map(argument_text, text)),
-    )
+    texts = tuple(map(argument_text, text))
+    loaded = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel))
     if loaded.task or data:
         reading: Any = {"encoding": encoding, "delimiter": delimiter, "skip_rows": skip_rows, "strict": strict}
         for each in loaded.label(data or [texts], top=top, text_field=text_field, **reading):
@@ -74,7 +72,3 @@ def command(
             print_json({"candidates": candidates})
         else:
             print("\n" * bool(position) + "\n".join(f"{each.probability:.4f}  {each.token!r}" for each in candidates))
-
-
-def run(arguments: list[str]) -> None:
-    parse(command, "predict", arguments)

@@ -2,10 +2,19 @@
 
 from typing import Annotated, Literal
 
-import tyro
-
 import lmjax
-from lmjax.cli.common import Data, Encoding, Json, Strict, TextField, option, parse, print_fields, print_json
+from lmjax.cli.options import (
+    Data,
+    Encoding,
+    Json,
+    Quiet,
+    Strict,
+    TextField,
+    Words,
+    option,
+)
+from lmjax.cli.parsing import passed_on
+from lmjax.cli.printing import print_fields, print_json
 
 
 def command(
@@ -15,7 +24,7 @@ def command(
     language: Annotated[str | None, option("A code such as en, or any. Default: en with c4.", "CODE")] = None,
     block_list: Annotated[str | None, option("Drop documents with any of these lines. Default: none.", "FILE")] = None,
     dedup: Annotated[Literal["none", "exact", "near"] | None, option("Duplicates. Default: near with c4.")] = None,
-    exclude: Annotated[tuple[str, ...], option("Drop documents that overlap these. Default: none.", "PATH ...")] = (),
+    exclude: Annotated[Words, option("Drop documents that overlap these. Default: none.", "PATH ...")] = (),
     valid_share: Annotated[float | None, option("Share held out. Default: a tenth, or 500,000 characters.")] = None,
     tokenizer: Annotated[str, option("char, byte, word, bpe, unigram, or a file or folder with one.", "KIND")] = "bpe",
     vocab_size: Annotated[int | None, option("Most tokens in the vocabulary. Default: by kind and size.")] = None,
@@ -24,11 +33,11 @@ def command(
     strict: Strict = False,
     workers: Annotated[int | None, option("Processes. Default: one a core.")] = None,
     scheduler: Annotated[str | None, option("Run on this Dask cluster. Default: here.", "ADDRESS")] = None,
-    quiet: Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Show no progress.")] = False,
+    quiet: Quiet = False,
     json: Json = False,
 ) -> None:
     """Clean, deduplicate and tokenize a corpus into shards for lmjax train. The same command again resumes."""
-    manifest = lmjax.prepare(**{name: value for name, value in locals().items() if name != "json"})
+    manifest = lmjax.prepare(**passed_on(locals()))
     result = {"out": out} | {key: manifest[key] for key in ("documents_read", "documents", "tokens")}
     result |= {f"valid_{key}": manifest["valid"][key] for key in ("documents", "tokens")}
     if json:
@@ -37,7 +46,3 @@ def command(
     print_fields(result)
     for unit, counts in manifest["dropped"].items():
         print(f"\n{unit} dropped", *(f"{count:>12,}  {rule}" for rule, count in counts.items()), sep="\n")
-
-
-def run(arguments: list[str]) -> None:
-    parse(command, "prepare", arguments)

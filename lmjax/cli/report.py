@@ -5,25 +5,25 @@ from typing import Annotated, Literal
 import tyro
 
 import lmjax
-from lmjax.cli.common import (
+from lmjax.cli.options import (
     Baseline,
     Encoding,
     Json,
     Plugins,
     Samples,
     TextField,
-    argument_text,
+    Words,
     option,
-    parse,
-    print_json,
 )
+from lmjax.cli.parsing import argument_text, passed_on
+from lmjax.cli.printing import print_json
 
 
 def command(
-    runs: Annotated[tuple[str, ...], tyro.conf.Positional, option("Sweeps, runs, or folders of runs.", "RUN ...")],
+    runs: Annotated[Words, tyro.conf.Positional, option("Sweeps, runs, or folders of runs.", "RUN ...")],
     out: Annotated[str | None, option("Write every format to this folder. Default: none.", "DIR")] = None,
     format: Annotated[Literal["text", "markdown", "latex", "csv", "html"], option("What to print.")] = "text",
-    data: Annotated[tuple[str, ...], option("Text to score. Default: each run's validation text.", "PATH ...")] = (),
+    data: Annotated[Words, option("Text to score. Default: each run's validation text.", "PATH ...")] = (),
     baseline: Baseline = None,
     samples: Samples = True,
     prompt: Annotated[str, option("What the samples continue. Default: nothing.", "TEXT")] = "",
@@ -33,22 +33,9 @@ def command(
     json: Json = False,
 ) -> None:
     """Compare runs: means over seeds, paired differences with intervals, curves and samples."""
-    report = lmjax.report(
-        runs,
-        out,
-        data=data,
-        baseline=baseline,
-        samples=samples,
-        prompt=argument_text(prompt),
-        plugin=plugin,
-        encoding=encoding,
-        text_field=text_field,
-    )
+    prompt = argument_text(prompt)
+    report = lmjax.report(**passed_on(locals(), "format"))
     if json:
         print_json(report.record())
     else:
         print(f"{report}\n" if format == "text" else getattr(report, format)(), end="")
-
-
-def run(arguments: list[str]) -> None:
-    parse(command, "report", arguments)

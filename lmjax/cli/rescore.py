@@ -1,22 +1,24 @@
 """lmjax rescore"""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import lmjax
 from lmjax.api.rescoring import Form
-from lmjax.cli.common import Encoding, Files, Json, ModelName, Plugins, option, parse, print_fields, print_json
-from lmjax.cli.flags import EVERY_DEVICE, Parallel
+from lmjax.cli.options import Encoding, Json, ModelName, Plugins, Words, option
+from lmjax.cli.parsing import passed_on
+from lmjax.cli.printing import print_fields, print_json
+from lmjax.cli.settings import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Serving
 from lmjax.text.showing import visible
 
 
 def command(
     model: ModelName,
-    data: Annotated[Files, option("N-best lists: JSON lines, or ESPnet's decoding folder.", "PATH ...")],
+    data: Annotated[Words, option("N-best lists: JSON lines, or ESPnet's decoding folder.", "PATH ...")],
     tune: Annotated[
-        Files, option("Other lists, with references, to fit the weights on. Default: none.", "PATH ...")
+        Words, option("Other lists, with references, to fit the weights on. Default: none.", "PATH ...")
     ] = (),
-    references: Annotated[Files, option("Lines of an id and its text. Default: the lists' own.", "FILE ...")] = (),
+    references: Annotated[Words, option("Lines of an id and its text. Default: the lists' own.", "FILE ...")] = (),
     out: Annotated[str | None, option("Write each list's choice as JSON lines. Default: none.", "FILE")] = None,
     metric: Annotated[Literal["wer", "bleu"], option("bleu reports chrF too.")] = "wer",
     weight: Annotated[float | None, option("Of the model's log-probability. Default: tuned, or 0.3.")] = None,
@@ -29,16 +31,10 @@ def command(
     json: Json = False,
 ) -> None:
     """Rerank n-best lists. Lists with no references, and no --out, get their choices printed."""
-    options: dict[str, Any] = locals() | {"parallel": vars(parallel)}
-    del options["json"]
-    found = lmjax.rescore(**options)
+    found = lmjax.rescore(**passed_on(locals()))
     if found.figures or out:
         chosen = {"weight": found.weight, "length_bonus": found.length_bonus, "form": found.form}
-        (print_json if json else print_fields)({"lists": len(found.best), **found.figures, **chosen})
+        print_fields({"lists": len(found.best), **found.figures, **chosen}, json)
     else:
         for each in found.best:
             print_json(each) if json else print(visible(f"{each['id']} {each['text']}"))
-
-
-def run(arguments: list[str]) -> None:
-    parse(command, "rescore", arguments)

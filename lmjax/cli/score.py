@@ -7,8 +7,17 @@ from typing import Annotated, Any
 import tyro
 
 import lmjax
-from lmjax.cli.common import Encoding, Json, ModelName, Plugins, Strict, TextField, option, parse
-from lmjax.cli.flags import EVERY_DEVICE, Parallel
+from lmjax.cli.options import (
+    Encoding,
+    Json,
+    ModelName,
+    Plugins,
+    Strict,
+    Switch,
+    TextField,
+    option,
+)
+from lmjax.cli.settings import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Serving
 from lmjax.files import json_line
 from lmjax.interface import UserError
@@ -44,10 +53,8 @@ def command(
     model: ModelName,
     file: Annotated[str, tyro.conf.Positional, option("One sentence a line; - is standard input.", "FILE")] = "-",
     end: Annotated[bool, option("Score the end token too.")] = True,
-    per_token: Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Show each token's surprisal in bits.")] = False,
-    pairs: Annotated[
-        bool, tyro.conf.FlagCreatePairsOff, option("Two texts a line, split by a tab, for BERT and T5.")
-    ] = False,
+    per_token: Annotated[Switch, option("Show each token's surprisal in bits.")] = False,
+    pairs: Annotated[Switch, option("Two texts a line, split by a tab, for BERT and T5.")] = False,
     precision: Serving = "float32",
     encoding: Encoding = "utf-8",
     text_field: TextField = "text",
@@ -74,7 +81,3 @@ def command(
         blocks = (loaded.score(lines[first : first + LINES_AT_ONCE], end=end, per_token=per_token) for first in starts)
     for scores in blocks:
         sys.stdout.write("".join(map(json_line, scores)) if json else visible("".join(map(_text_lines, scores))))
-
-
-def run(arguments: list[str]) -> None:
-    parse(command, "score", arguments)

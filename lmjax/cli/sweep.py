@@ -4,15 +4,22 @@ import sys
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-import tyro
-
 import lmjax
-from lmjax.cli.common import Baseline, Plugins, Quiet, Samples, argument_text, option, print_json
-from lmjax.cli.flags import parse_settings
+from lmjax.cli.options import (
+    Baseline,
+    Plugins,
+    Quiet,
+    Samples,
+    Switch,
+    Words,
+    option,
+)
+from lmjax.cli.parsing import argument_text
+from lmjax.cli.printing import print_json
+from lmjax.cli.settings import parse_settings
 from lmjax.interface import UserError
 
 DOC = "Train variants of a recipe with several seeds, and compare them. The same command again resumes."
-Words = tuple[str, ...]
 OPTIONS = [
     ("out", Annotated[str | None, option("The sweep's folder. Default: sweeps/NAME, after the data.", "DIR")], None),
     (
@@ -29,7 +36,7 @@ OPTIONS = [
     ),
     ("random", Annotated[int | None, option("Draw this many points from --vary. Default: the whole grid.", "N")], None),
     ("seeds", Annotated[int | None, option("Runs a variant, from --seed on. Default: 3.", "N")], None),
-    ("tune_rate", Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Tune each variant's rate first.")], False),
+    ("tune_rate", Annotated[Switch, option("Tune each variant's rate first.")], False),
     ("tokens", Annotated[float | None, option("A budget in place of --steps. Default: none.")], None),
     ("flops", Annotated[float | None, option("Likewise, in floating-point operations. Default: none.")], None),
     ("baseline", Baseline, None),

@@ -1,25 +1,14 @@
 """lmjax tokenizer train | encode | decode"""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import tyro
 
 import lmjax
-from lmjax.cli.common import (
-    Data,
-    Encoding,
-    Json,
-    Strict,
-    TextField,
-    argument_text,
-    choose_action,
-    option,
-    parse,
-    print_fields,
-    print_json,
-)
+from lmjax.cli.options import Data, Encoding, Json, Strict, TextField, option
+from lmjax.cli.parsing import argument_text
+from lmjax.cli.printing import print_fields, print_json
 from lmjax.interface import UserError
 from lmjax.text.showing import visible
 
@@ -45,7 +34,7 @@ def train(
         data, tokenizer, vocab_size, encoding=encoding, text_field=text_field, strict=strict
     )
     trained.save(out)
-    (print_json if json else print_fields)({"file": out, "kind": trained.kind, "vocab_size": trained.vocab_size})
+    print_fields({"file": out, "kind": trained.kind, "vocab_size": trained.vocab_size}, json)
 
 
 def encode(
@@ -73,9 +62,4 @@ def decode(tokenizer: TokenizerFile, ids: tyro.conf.Positional[tuple[int, ...]],
         print(visible(text))
 
 
-ACTIONS: dict[str, Callable[..., None]] = {"train": train, "encode": encode, "decode": decode}
-
-
-def run(arguments: list[str]) -> None:
-    name = choose_action("tokenizer", ACTIONS, arguments)
-    parse(ACTIONS[name], f"tokenizer {name}", arguments[1:])
+ACTIONS = {"train": train, "encode": encode, "decode": decode}

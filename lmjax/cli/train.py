@@ -3,8 +3,13 @@
 from typing import Annotated
 
 import lmjax
-from lmjax.cli.common import Plugins, Quiet, option, print_fields, print_json
-from lmjax.cli.flags import parse_settings
+from lmjax.cli.options import (
+    Plugins,
+    Quiet,
+    option,
+)
+from lmjax.cli.printing import print_fields
+from lmjax.cli.settings import parse_settings
 
 OPTIONS = [
     ("out", Annotated[str | None, option("The run folder. Default: runs/NAME, after the data.", "RUN")], None),
@@ -30,4 +35,4 @@ def run(arguments: list[str]) -> None:
         "valid_loss": loss,
         "valid_perplexity": None if loss is None or not model.config.model.is_causal else perplexity(loss),
     }
-    (print_json if as_json else print_fields)(result)
+    print_fields(result, as_json)

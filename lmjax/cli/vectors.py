@@ -1,26 +1,13 @@
 """lmjax vectors train | near | eval | plot | convert"""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import tyro
 
 import lmjax
-from lmjax.cli.common import (
-    Data,
-    Encoding,
-    Json,
-    Plugins,
-    Quiet,
-    Strict,
-    TextField,
-    argument_text,
-    choose_action,
-    option,
-    parse,
-    print_fields,
-    print_json,
-    print_table,
-)
+from lmjax.cli.options import Data, Encoding, Json, Plugins, Quiet, Strict, Switch, TextField, Words, option
+from lmjax.cli.parsing import argument_text, passed_on
+from lmjax.cli.printing import print_fields, print_json, print_table
 from lmjax.interface import UserError
 
 Vectors = Annotated[str, tyro.conf.Positional, option("A word2vec or GloVe file, or a network.", "VECTORS")]
@@ -38,7 +25,7 @@ def train(
     learning_rate: float = 0.05,
     min_count: Annotated[int, option("Rarer words are left out.")] = 5,
     epochs: int = 5,
-    raw: Annotated[bool, tyro.conf.FlagCreatePairsOff, option("Keep case and punctuation.")] = False,
+    raw: Annotated[Switch, option("Keep case and punctuation.")] = False,
     seed: int = 0,
     threads: Annotated[int | None, option("Only 1 repeats a result exactly. Default: one a core.")] = None,
     encoding: Encoding = "utf-8",
@@ -48,15 +35,13 @@ def train(
     json: Json = False,
 ) -> None:
     """Train skip-gram or CBOW vectors."""
-    trained = lmjax.train_vectors(**{name: value for name, value in locals().items() if name != "json"})
-    (print_json if json else print_fields)({"file": out} | trained.details)
+    trained = lmjax.train_vectors(**passed_on(locals()))
+    print_fields({"file": out} | trained.details, json)
 
 
 def near(
     vectors: Vectors,
-    query: Annotated[
-        tuple[str, ...], tyro.conf.Positional, option("A word, or a sum: king - man + woman.", "WORD ...")
-    ],
+    query: Annotated[Words, tyro.conf.Positional, option("A word, or a sum: king - man + woman.", "WORD ...")],
     top: int = 10,
     encoding: Encoding = "utf-8",
     plugin: Plugins = (),
@@ -73,9 +58,7 @@ def near(
 def evaluate(
     vectors: Vectors,
     analogies: Annotated[str | None, option("Such as questions-words.txt. Default: none.", "FILE")] = None,
-    similarity: Annotated[
-        tuple[str, ...], option("Such as WordSim-353 and SimLex-999. Default: none.", "FILE ...")
-    ] = (),
+    similarity: Annotated[Words, option("Such as WordSim-353 and SimLex-999. Default: none.", "FILE ...")] = (),
     words: Annotated[int, option("Analogies are among this many of the commonest words.")] = 300_000,
     encoding: Encoding = "utf-8",
     plugin: Plugins = (),
@@ -104,7 +87,7 @@ def evaluate(
 
 def plot(
     vectors: Vectors,
-    pairs: Annotated[tuple[str, ...], tyro.conf.Positional, option("Such as man:woman king:queen.", "PAIR ...")],
+    pairs: Annotated[Words, tyro.conf.Positional, option("Such as man:woman king:queen.", "PAIR ...")],
     out: Annotated[str, option("A .png, .svg or .pdf file.", "FILE")],
     encoding: Encoding = "utf-8",
     plugin: Plugins = (),
@@ -120,9 +103,4 @@ def convert(vectors: Vectors, out: Out, encoding: Encoding = "utf-8", plugin: Pl
     lmjax.load_vectors(vectors, encoding=encoding, plugin=plugin).save(out)
 
 
-ACTIONS: dict[str, Any] = {"train": train, "near": near, "eval": evaluate, "plot": plot, "convert": convert}
-
-
-def run(arguments: list[str]) -> None:
-    action = choose_action("vectors", ACTIONS, arguments)
-    parse(ACTIONS[action], f"vectors {action}", arguments[1:])
+ACTIONS = {"train": train, "near": near, "eval": evaluate, "plot": plot, "convert": convert}

@@ -129,12 +129,12 @@ _attend.defvjp(_attend_forward, _attend_backward)
 def fused(config: ModelConfig, query: Heads, key: Heads, value: Heads, mask: Mask, implementation: str) -> Heads:
     """JAX's own kernel. It takes no segment ids, so packed documents cost a dense mask."""
     query, key, value = (x.swapaxes(1, 2).astype(config.precision) for x in (query, key, value))
-    dense = None
-    if mask.segments is not None or mask.bias is not None or mask.window or mask.is_real is not None:
-        additive = mask.additive().astype(config.precision)
-        dense = jnp.broadcast_to(additive, (query.shape[0], *additive.shape[1:]))
+    bias, allowed = None if mask.bias is None else mask.bias.astype(config.precision), None
+    if mask.window or any(each is not None for each in (mask.segments, mask.is_real, mask.descendants)):
+        allowed = mask.allowed()  # not as a bias, whose gradient cuDNN would compute
+        allowed |= ~allowed.any(-1, keepdims=True)  # or padding that sees nothing would have a gradient of NaN
     mixed = jax.nn.dot_product_attention(
-        query, key, value, dense, is_causal=mask.is_causal, implementation=implementation
+        query, key, value, bias, allowed, is_causal=mask.is_causal, implementation=implementation
     )  # type: ignore[call-overload]
     return mixed.swapaxes(1, 2)
 

@@ -4,7 +4,11 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from lmjax.cli.common import Json, option, parse
+from lmjax.cli.options import (
+    Json,
+    option,
+)
+from lmjax.cli.parsing import parse
 from lmjax.config.presets import PRESETS
 from lmjax.config.schema import Part
 from lmjax.config.settings import FIELDS, GROUPS, value_type
