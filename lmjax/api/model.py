@@ -2,11 +2,12 @@
 
 import abc
 import functools
+import itertools
 import logging
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -21,6 +22,7 @@ from lmjax.evaluation.perplexity import Evaluation, evaluate
 from lmjax.evaluation.sentences import Score, score_sentences
 from lmjax.files import is_remote
 from lmjax.interface import Candidate, Continuation, Generation, Scorer, Stepper, Tokens, UserError
+from lmjax.ragged import parts_of
 from lmjax.text.formats import normalize
 from lmjax.text.marks import MASK_TEXT
 from lmjax.text.reading import DEFAULT_READING, Passage, Paths, documents_of, read_documents, read_passages
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_BEAMS = 4096
+SENTENCES_AT_ONCE = 50_000
 
 
 def require_count(name: str, value: int, low: int, high: float = math.inf) -> None:
@@ -45,7 +48,8 @@ def require_count(name: str, value: int, low: int, high: float = math.inf) -> No
 
 
 def as_texts(texts: str | Sequence[str]) -> list[str]:
-    return list(map(normalize, [texts] if isinstance(texts, str) else texts))
+    listed = [texts] if isinstance(texts, str) else texts
+    return [each if each.isascii() and "\r" not in each else normalize(each) for each in listed]
 
 
 class Model(abc.ABC):
@@ -109,8 +113,8 @@ class Model(abc.ABC):
     def _check_prompts(self, prompts: Sequence[str]) -> None:  # noqa: B027 (a window that slides takes any)
         pass
 
-    def _in_parts(self, score: Callable[[Sequence[str]], list[Score]], sentences: Sequence[str]) -> list[Score]:
-        return score(sentences)
+    def _in_parts(self, score: Callable[[Sequence[str]], list[Score]], texts: Sequence[str]) -> Iterator[list[Score]]:
+        return map(score, parts_of(texts, SENTENCES_AT_ONCE))
 
     @functools.cached_property
     def _decoder(self) -> "Decoder":
@@ -183,12 +187,15 @@ class Model(abc.ABC):
     def score(self, text: Sequence[str], *, end: bool = True, per_token: bool = False) -> list[Score]: ...
     def score(self, text: str | Sequence[str], *, end: bool = True, per_token: bool = False) -> Score | list[Score]:
         """The log-probability of a sentence, or of each in a list: after the start token, through the end token."""
+        if isinstance(text, str):
+            with self._failures():
+                return self._score([normalize(text)], end, per_token)[0]
+        return list(itertools.chain.from_iterable(self.score_parts(list(text), end=end, per_token=per_token)))
 
-        def score_part(texts: Sequence[str]) -> list[Score]:
-            return self._score(as_texts(texts), end, per_token)
-
+    def score_parts(self, texts: Sequence[str], *, end: bool = True, per_token: bool = False) -> Iterator[list[Score]]:
+        """As `score`, some thousands at a time, so that they can be written out while the rest are scored."""
         with self._failures():
-            return score_part([text])[0] if isinstance(text, str) else self._in_parts(score_part, list(text))
+            yield from self._in_parts(lambda part: self._score(as_texts(part), end, per_token), texts)
 
     def score_pairs(self, pairs: Sequence[tuple[str, str]], *, per_token: bool = False) -> list[Any]:
         """With BERT, the probability that a second text follows its first; with T5, its log-probability."""

@@ -1,10 +1,9 @@
 """N-gram models: training, saving and using one."""
 
 import functools
-import itertools
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +28,7 @@ from lmjax.ngram.smoothers import TUNED, Smoother
 from lmjax.ngram.text import Vocabulary, read_training_text, read_tuning_text, split_lines
 from lmjax.ngram.trie import MAX_ORDER
 from lmjax.ngram.tuning import HeldOutCounts
+from lmjax.ragged import parts_of
 from lmjax.text.reading import Passage, Paths, line_blocks
 from lmjax.text.records import Reading
 from lmjax.text.sources import Source
@@ -100,9 +100,8 @@ class NgramModel(Model):
 
         return summarize(in_threads(block_totals, line_blocks(passages, CHARACTERS_A_TASK)), self.trie, stride)
 
-    def _in_parts(self, score: Callable[[Sequence[str]], list[Score]], sentences: Sequence[str]) -> list[Score]:
-        parts = (sentences[first : first + SENTENCES_A_TASK] for first in range(0, len(sentences), SENTENCES_A_TASK))
-        return list(itertools.chain.from_iterable(in_threads(score, parts)))
+    def _in_parts(self, score: Callable[[Sequence[str]], list[Score]], texts: Sequence[str]) -> Iterator[list[Score]]:
+        return in_threads(score, parts_of(texts, SENTENCES_A_TASK))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As ARPA if the name ends in `.arpa` or `.lm`, with or without `.gz`; else in lmjax's own format."""

@@ -54,7 +54,8 @@ def _read(given: Any, flag: str, references: Mapping[str, str], how: Reading) ->
                 raise UserError(f"List {number}: {error}.") from None
     else:
         found = [each for path in as_paths(given) for each in read_lists(path, how)]
-    found = [dataclasses.replace(each, reference=references.get(str(each.id), each.reference)) for each in found]
+    if references:
+        found = [dataclasses.replace(e, reference=references.get(str(e.id), e.reference)) for e in found]
     lacking = [each.id for each in found if each.reference is None]
     if lacking and (flag == "--tune" or references or len(lacking) < len(found)):
         raise UserError(

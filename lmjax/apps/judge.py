@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from lmjax.ragged import Ragged
 
 if TYPE_CHECKING:
     from lmjax.api.model import Model
@@ -31,15 +34,14 @@ FORMS: dict[str, Callable[[str], str]] = {
 
 def unknown_word_nats(model: Model, texts: Sequence[str]) -> NDArray[np.float64]:
     """<unk> stands for every other word, so one of them costs its spelling too."""
-    if (unknown := model.tokenizer.unknown_id) is None:
+    if (unknown := model.tokenizer.unknown_id) is None or not any(texts):
         return np.zeros(len(texts))
-    words = list({word for text in texts for word in text.split()})
-    sizes = {
-        word: len(word) + 1
-        for word, ids in zip(words, model.tokenizer.encode_each(words), strict=True)
-        if unknown in ids
-    }
-    return NATS_A_LETTER * np.array([sum(sizes.get(word, 0) for word in text.split()) for text in texts], float)
+    words = list(set(itertools.chain.from_iterable(map(str.split, texts))))
+    encoded = Ragged.of(model.tokenizer.encode_each(words))
+    is_unknown = encoded.with_values((encoded.flat == unknown).astype(int)).sums()
+    sizes = {word: len(word) + 1 for word in itertools.compress(words, is_unknown)}
+    letters = [sum(map(sizes.get, text.split(), itertools.repeat(0))) for text in texts]
+    return NATS_A_LETTER * np.array(letters, float)
 
 
 def floored(scores: Sequence[Any]) -> NDArray[np.float64]:

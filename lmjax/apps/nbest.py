@@ -45,13 +45,10 @@ def from_record(record: Mapping[str, Any], number: int) -> Utterance:
     entries, reference = record.get("hypotheses"), record.get("reference")
     if not (isinstance(entries, list) and entries and all(isinstance(each, Mapping) for each in entries)):
         raise UserError("it needs hypotheses: a list of one or more objects, each with a text and a score")
-    texts, scores = (
-        [_clean(each.get("text"), "a hypothesis") for each in entries],
-        [_score(e.get("score")) for e in entries],
-    )
-    return Utterance(
-        record.get("id", number), texts, scores, None if reference is None else _clean(reference, "its reference")
-    )
+    texts = [_clean(each.get("text"), "a hypothesis") for each in entries]
+    scores = [_score(each.get("score")) for each in entries]
+    reference = None if reference is None else _clean(reference, "its reference")
+    return Utterance(record.get("id", number), texts, scores, reference)
 
 
 def _records(path: str, how: Reading) -> Iterator[Utterance]:

@@ -11,6 +11,7 @@ from rapidfuzz.distance import Levenshtein
 from lmjax.apps.nbest import Utterance
 from lmjax.interface import from_extra
 from lmjax.ragged import Ragged
+from lmjax.threads import in_threads
 
 Numbers = NDArray[np.float64]
 
@@ -27,7 +28,7 @@ class Lists:
         self.first_pass = Ragged.of([np.array(each.scores) for each in utterances])
         self.texts = [text for each in utterances for text in each.texts]
         self.owners = np.repeat(np.arange(len(utterances)), self.first_pass.lengths)
-        self.words = np.array([len(text.split()) for text in self.texts], float)
+        self.words = np.array([text.count(" ") + bool(text) for text in self.texts], float)
 
     @property
     def nats_a_word(self) -> float:
@@ -35,9 +36,10 @@ class Lists:
 
     def best(self, scores: Numbers) -> NDArray[np.int64]:
         """Each list's first highest."""
-        starts = self.first_pass.starts
-        highest = np.flatnonzero(scores == np.maximum.reduceat(scores, starts)[self.owners])
-        return highest[np.searchsorted(highest, starts)]
+        highest = np.flatnonzero(scores == np.maximum.reduceat(scores, self.first_pass.starts)[self.owners])
+        return (
+            highest if len(highest) == len(self.utterances) else highest[np.diff(self.owners[highest], prepend=-1) > 0]
+        )
 
     def totals(self, weight: float, length_bonus: float) -> Numbers:
         return np.asarray(self.first_pass.flat + weight * self.model + length_bonus * self.words)
@@ -49,10 +51,8 @@ class Lists:
 
 class Measure(abc.ABC):
     def __init__(self, lists: Lists) -> None:
-        self.texts, self.references = (
-            lists.texts,
-            [str(lists.utterances[each].reference) for each in lists.owners.tolist()],
-        )
+        self.texts = lists.texts
+        self.references = [str(each.reference) for each in lists.utterances for _ in each.texts]
 
     @abc.abstractmethod
     def goodness(self, chosen: NDArray[np.int64]) -> float: ...
@@ -68,8 +68,11 @@ class Measure(abc.ABC):
 class WordErrors(Measure):
     def __init__(self, lists: Lists) -> None:
         super().__init__(lists)
-        pairs = [(reference.split(), text.split()) for reference, text in zip(self.references, self.texts, strict=True)]
-        self._errors, self._words = np.array([(Levenshtein.distance(*each), len(each[0])) for each in pairs], float).T
+        counts = []
+        for each in lists.utterances:
+            reference = str(each.reference).split()
+            counts += [(Levenshtein.distance(reference, text.split()), len(reference)) for text in each.texts]
+        self._errors, self._words = np.array(counts, float).T.copy()
 
     def goodness(self, chosen: NDArray[np.int64]) -> float:
         return float(-self._errors[chosen].sum() / max(1, self._words[chosen].sum()))
@@ -119,7 +122,11 @@ def tuned(lists: Lists, measure: Measure) -> Weights:
         [Weights(w, w * b * lists.nats_a_word) for b in RELATIVE_BONUSES.tolist()]
         for w in (RELATIVE_WEIGHTS * scale).tolist()
     ]
-    found = np.array([[measure.goodness(lists.best(lists.totals(*each))) for each in row] for row in grid])
+
+    def goodness(row: Sequence[Weights]) -> list[float]:
+        return [measure.goodness(lists.best(lists.totals(*each))) for each in row]
+
+    found = np.array(list(in_threads(goodness, grid)))
     row, column = np.unravel_index(uniform_filter(found, 3, mode="nearest").argmax(), found.shape)
     return (
         grid[row][column]

@@ -1,7 +1,7 @@
 """lmjax score"""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 import tyro
@@ -23,16 +23,15 @@ from lmjax.files import json_line
 from lmjax.interface import UserError
 from lmjax.text.showing import visible
 
-LINES_AT_ONCE = 50_000
 
-
-def _text_lines(score: Any) -> str:
-    if hasattr(score, "probability"):
-        return f"{score.probability:.4f}\t{score.first}\t{score.second}\n"
-    line = f"{score.logprob:.4f}\t{score.tokens}\t{score.text}\n"
-    if score.per_token:
-        line += "".join(f"  {part.surprisal:8.3f} bits  {part.token!r}\n" for part in score.per_token)
-    return line
+def _text_lines(scores: Sequence[Any]) -> str:
+    if scores and hasattr(scores[0], "probability"):
+        return "".join(f"{each.probability:.4f}\t{each.first}\t{each.second}\n" for each in scores)
+    lines = [f"{each.logprob:.4f}\t{each.tokens}\t{each.text}\n" for each in scores]
+    if scores and scores[0].per_token is not None:
+        for index, each in enumerate(scores):
+            lines[index] += "".join(f"  {part.surprisal:8.3f} bits  {part.token!r}\n" for part in each.per_token)
+    return "".join(lines)
 
 
 def _read_pairs(file: str, how: Any, target_field: str | None) -> list[tuple[str, str]]:
@@ -76,8 +75,6 @@ def command(
             loaded.score_pairs(list(zip(sides[::2], sides[1::2], strict=True)), per_token=per_token)
         ]
     else:
-        lines = loaded.from_lead(lambda: read_lines(file, how))
-        starts = range(0, len(lines), LINES_AT_ONCE)
-        blocks = (loaded.score(lines[first : first + LINES_AT_ONCE], end=end, per_token=per_token) for first in starts)
+        blocks = loaded.score_parts(loaded.from_lead(lambda: read_lines(file, how)), end=end, per_token=per_token)
     for scores in blocks:
-        sys.stdout.write("".join(map(json_line, scores)) if json else visible("".join(map(_text_lines, scores))))
+        sys.stdout.write("".join(map(json_line, scores)) if json else visible(_text_lines(scores)))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmjax.interface import Tokens
 from lmjax.kernels import kernel
 from lmjax.ngram.trie import Floats, Places
 from lmjax.text.word_table import ARPA_SPACES, LINE_END, Bytes, Keys, split_words
@@ -80,9 +79,3 @@ def parse_lines(text: bytes, order: int) -> Lines:
     if fault:
         raise BadLine(offset, FAULTS[fault])
     return Lines(keys[firsts[:, None] + np.arange(order)], spans[firsts], log_probs, backoffs)
-
-
-class Section(NamedTuple):
-    tokens: Tokens  # [n-grams, order]
-    log_probs: Floats
-    backoffs: Floats

@@ -74,6 +74,23 @@ def test_arpa_as_toolkits_write_it(tmp_path, text):
         )
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_shuffled_entries_with_gaps_among_their_contexts_score_as_they_say(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("lmjax.ngram.arpa_reading.BLOCK", 100)
+    random, words, path = np.random.default_rng(seed), list("abc"), tmp_path / "a.arpa"
+    drawn = [{tuple(random.choice(words, order)) for _ in range(order**2)} for order in range(2, 6)]
+    orders = [[(each,) for each in (*words, "</s>")], *(random.permutation(sorted(each)) for each in drawn)]
+    lines = ["\\data\\", *(f"ngram {order}={len(each)}" for order, each in enumerate(orders, start=1))]
+    for order, grams in enumerate(orders, start=1):
+        lines.append(f"\\{order}-grams:")
+        lines += [f"{-random.random()} {' '.join(gram)} {-random.random() * (order < 5)}" for gram in grams]
+    path.write_text("\n".join([*lines, "\\end\\"]))
+    text, entries = tuple(random.choice(words, 500)), table(path)
+    found = lmjax.load(path).score(" ".join(text), end=False, per_token=True).per_token
+    expected = [backed_off(entries, text[max(0, at - 4) : at + 1]) * math.log(10) for at in range(len(text))]
+    assert [each.logprob for each in found] == pytest.approx(expected, abs=1e-5)
+
+
 def test_no_probability_survives_writing(tmp_path):
     (tmp_path / "a.arpa").write_text(ARPA.replace("-0.2\t", "-inf\t").replace("-0.125", "-9e20"), encoding="utf-8")
     lmjax.load(tmp_path / "a.arpa").save(tmp_path / "a.arpa")
