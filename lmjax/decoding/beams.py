@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from lmjax.decoding.filters import BLOCK, in_blocks
 from lmjax.decoding.prompts import read_prompts
 from lmjax.interface import Stepper, Tokens, bucket
 from lmjax.parallel import hosts
@@ -45,8 +46,22 @@ class Rules(NamedTuple):
     stops_early: Any = False  # a beam is judged at its present length, not at the kindest that it may reach
 
 
+def _best_extensions(so_far: Float[Array, "batch beams"], logits: Array, count: int) -> tuple[Array, Array, Array]:
+    """Their log-probabilities, beams and tokens. The best are in the blocks whose own best are highest."""
+    (batch, beams), blocks = so_far.shape, in_blocks(logits)
+    each, offsets = jnp.arange(batch)[:, None], so_far - jax.nn.logsumexp(logits, -1).reshape(so_far.shape)
+    blocks = blocks.reshape(batch, beams, -1, BLOCK)
+    highest = (blocks.max(-1) + offsets[..., None]).reshape(batch, -1)
+    # Sorted, so that ties go to the first beam and token.
+    parents, chosen = jnp.divmod(jnp.sort(jax.lax.top_k(highest, min(count, highest.shape[1]))[1]), blocks.shape[2])
+    totals = blocks[each, parents, chosen] + offsets[each, parents, None]
+    log_probs, picks = jax.lax.top_k(totals.reshape(batch, -1), count)
+    places, within = jnp.divmod(picks, BLOCK)
+    return log_probs, parents[each, places], jnp.minimum(chosen[each, places] * BLOCK + within, logits.shape[1] - 1)
+
+
 def _search(stepper: Stepper, logits: Array, state: Any, rules: Rules, width: int, room: int) -> Beams:
-    (batch, vocab), (new_tokens, stop, penalty, stops_early) = logits.shape, rules
+    batch, (new_tokens, stop, penalty, stops_early) = len(logits), rules
 
     def score(log_probs: Array, lengths: Array) -> Array:
         """The length counts new tokens only, the end token among them."""
@@ -58,10 +73,8 @@ def _search(stepper: Stepper, logits: Array, state: Any, rules: Rules, width: in
         return score(alive.log_probs[:, :1], hoped_length) > score(finished.log_probs, finished.lengths)[:, -1:]
 
     def extend(search: Search) -> Search:
-        totals = search.alive.log_probs[..., None] + jax.nn.log_softmax(search.logits).reshape(batch, width, vocab)
         # Twice the width, so that enough go on even if every beam's best token is the end.
-        log_probs, picks = jax.lax.top_k(totals.reshape(batch, -1), 2 * width)
-        parents, tokens = jnp.divmod(picks, vocab)
+        log_probs, parents, tokens = _best_extensions(search.alive.log_probs, search.logits, 2 * width)
         grown = search.alive.take(parents)
         grown = Beams(grown.tokens.at[:, :, search.length].set(tokens), grown.lengths + 1, log_probs)
 

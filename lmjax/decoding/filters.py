@@ -11,6 +11,7 @@ from lmjax.interface import UserError
 
 Logits = Float[Array, "batch vocab"]
 
+BLOCK = 128  # tokens
 ROUNDING = 1e-6  # a sum of float32 probabilities that lands this close to top-p has reached it
 
 
@@ -64,3 +65,9 @@ def filter_logits(logits: Logits, seen: Bool[Array, "batch vocab"], filters: Fil
         filters.top_p < 1, lambda: _keep_best(gaps, jax.nn.softmax(gaps), filters.top_p - ROUNDING), lambda: gaps
     )
     return jnp.where(gaps >= jnp.log(filters.min_p) - ROUNDING, gaps, -jnp.inf)
+
+
+def in_blocks(logits: Logits) -> Float[Array, "batch blocks block"]:
+    """A running sum, an argmax or a top-k over a whole vocabulary is slow, so a search chooses among blocks first."""
+    padded = jnp.pad(logits, [(0, 0), (0, -logits.shape[1] % BLOCK)], constant_values=-jnp.inf)
+    return padded.reshape(len(logits), -1, BLOCK)

@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from lmjax.decoding.filters import Filters, Logits, filter_logits, penalized
+from lmjax.decoding.filters import BLOCK, Filters, Logits, filter_logits, in_blocks, penalized
 from lmjax.decoding.prompts import read_prompts
 from lmjax.interface import Stepper, Tokens
 from lmjax.parallel import hosts
 from lmjax.parallel.devices import compiled
 
 MAX_BURST = 256  # tokens from one compiled call; between calls the host can print, or be interrupted
-BLOCK = 128
 NOTHING = -1  # fills a finished row
 
 
@@ -31,11 +30,6 @@ class Burst(NamedTuple):
     log_probs: Float[Array, "batch time"]  # under the model itself, before any filter
 
 
-def _in_blocks(x: Logits, fill: float) -> Float[Array, "batch blocks block"]:
-    """A running sum or an argmax over a whole vocabulary is slow on a CPU, so a block is chosen first."""
-    return jnp.pad(x, [(0, 0), (0, -x.shape[1] % BLOCK)], constant_values=fill).reshape(len(x), -1, BLOCK)
-
-
 def _invert(weights: Array, chance: Float[Array, " batch"]) -> tuple[Int[Array, " batch"], Array]:
     """Where the cumulative distribution reaches `chance`, and how far into that place's weight."""
     reached = jnp.where(weights > 0, jnp.cumsum(weights, -1), 0)
@@ -46,13 +40,13 @@ def _invert(weights: Array, chance: Float[Array, " batch"]) -> tuple[Int[Array, 
 
 def _draw(logits: Logits, chance: Float[Array, " batch"]) -> Int[Array, " batch"]:
     """One random number a row, not one a token."""
-    blocks = _in_blocks(logits, -jnp.inf)
+    blocks = in_blocks(logits)
     block, chance = _invert(jnp.exp(blocks).sum(-1), chance)
     return block * BLOCK + _invert(jnp.exp(blocks[jnp.arange(len(logits)), block]), chance)[0]
 
 
 def _likeliest(logits: Logits) -> Int[Array, " batch"]:
-    blocks = _in_blocks(logits, -jnp.inf)
+    blocks = in_blocks(logits)
     block = blocks.max(-1).argmax(-1)
     return block * BLOCK + blocks[jnp.arange(len(logits)), block].argmax(-1)
 
