@@ -19,7 +19,7 @@ from lmjax.apps.proposals import WORD, Proposer
 from lmjax.config.plugins import Plugins
 from lmjax.config.schema import Serving
 from lmjax.config.settings import as_paths
-from lmjax.files import is_remote, write_whole, writing
+from lmjax.files import is_remote, new_folder, write_whole, writing
 from lmjax.interface import UserError
 from lmjax.text.formats import normalize
 from lmjax.text.reading import Paths, read_documents, read_whole
@@ -84,31 +84,36 @@ def _errors(truths: Sequence[Any], texts: Sequence[Any]) -> int:
 
 def _figures(pages: Sequence[Page], truths: Sequence[str]) -> dict[str, float]:
     """Lines stay where they were, so changes are counted line by line."""
-    before, after = (
-        [line.split() for each in pages for line in getattr(each, side).split("\n")] for side in ("before", "text")
-    )
-    figures: dict[str, float] = {"words": sum(map(len, before)), "changed_words": _errors(before, after)}
+    before, after = [each.before for each in pages], [each.text for each in pages]
+    old, new = ([line.split() for text in side for line in text.split("\n")] for side in (before, after))
+    figures: dict[str, float] = {"words": sum(map(len, old)), "changed_words": _errors(old, new)}
     for name, units in (("wer", str.split), ("cer", lambda text: " ".join(text.split()))) if truths else ():
         true = list(map(units, truths))
-        for ending, side in (("_before", "before"), ("", "text")):
-            figures[name + ending] = _errors(true, [units(getattr(each, side)) for each in pages]) / max(
-                1, sum(map(len, true))
-            )
+        for ending, side in (("_before", before), ("", after)):
+            figures[name + ending] = _errors(true, list(map(units, side))) / max(1, sum(map(len, true)))
     return figures
 
 
-def _destinations(out: str | os.PathLike[str], names: Sequence[str]) -> list[Path]:
-    """A file for a single page, unless `out` is a folder. Nothing is overwritten, so no input can be."""
-    root = Path(out).expanduser()
-    is_file = len(names) == 1 and bool(root.suffix) and not root.is_dir()
+def _destinations(out: Path, names: Sequence[str]) -> list[Path]:
+    """Within the folder `out`; none if that is the file for a single page. Nothing is overwritten, so no input is."""
     plain = [Path(name).with_suffix("") if Source(name).compression else Path(name) for name in names]
     shared = Path(os.path.commonpath([each.absolute().parent for each in plain]))
-    paths = [root] if is_file else [root / each.absolute().relative_to(shared) for each in plain]
-    if root.is_file() or len(set(paths)) < len(paths) or any(each.exists() for each in paths):
-        raise UserError(f"--out {out} would overwrite a file. Choose a new name.")
-    if is_remote(out) or Source(str(root)).compression:
-        raise UserError(f"--out {out} must be local, and is not packed.")
-    return paths
+    paths = [each.absolute().relative_to(shared) for each in plain]
+    if len(set(paths)) < len(paths) or (out.exists() and (not out.is_dir() or any(out.iterdir()))):
+        raise UserError(f"--out {out} must be a new file, or a folder that is new or empty, with a name for each page.")
+    return [] if len(names) == 1 and out.suffix and not out.is_dir() else paths
+
+
+def _save(out: Path, paths: Sequence[Path], pages: Sequence[Page]) -> None:
+    if not paths:
+        with writing(out):
+            out.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(out, pages[0].text.encode())
+        return
+    with new_folder(out) as made:
+        for path, page in zip(paths, pages, strict=True):
+            (made / path).parent.mkdir(parents=True, exist_ok=True)
+            (made / path).write_bytes(page.text.encode())
 
 
 def correct(
@@ -138,7 +143,10 @@ def correct(
     pages = (
         _pages(data, how) if data else {f"{number}.txt": normalize(each) for number, each in enumerate(texts, start=1)}
     )
-    paths = _destinations(out, list(pages)) if out else []
+    if out and (is_remote(out) or Source(os.fspath(out)).compression):
+        raise UserError(f"--out {out} must be local, and is not packed.")
+    root = Path(out).expanduser().resolve() if out else None
+    paths = _destinations(root, list(pages)) if root else []
     truths = _paired(pages, _pages(references, how), "--references") if references else []
     samples = _pages(ocr, how) if ocr else {}
     true_samples = _paired(samples, _pages(truth, how), "--truth") if ocr else []
@@ -152,12 +160,6 @@ def correct(
     words = (word for each in correct_texts for word in WORD.findall(each))
     proposer = Proposer(channel, words, loaded.tokenizer.whole_words(), spacing)
     made = list(map(Page, pages, pages.values(), Corrector(loaded, proposer).correct(list(pages.values()))))
-
-    def save() -> None:
-        for path, page in zip(paths, made, strict=False):
-            with writing(path):
-                path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, page.text.encode())
-
-    loaded.from_lead(save)
+    if root:
+        loaded.from_lead(lambda: _save(root, paths, made))
     return Corrected(made, _figures(made, truths))

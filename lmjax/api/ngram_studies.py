@@ -14,19 +14,16 @@ from lmjax.api.ngrams import Counted, check_smoothing
 from lmjax.config.schema import Smoothing
 from lmjax.config.settings import as_paths
 from lmjax.evaluation.perplexity import evaluate
-from lmjax.files import write_whole
 from lmjax.interface import UserError
 from lmjax.ngram.room import explained_memory
 from lmjax.ngram.smoothers import counts_of_counts
 from lmjax.ngram.text import Vocabulary
 from lmjax.ngram.trie import MAX_ORDER
-from lmjax.runs.plots import as_image, new_figure
+from lmjax.runs.plots import new_figure, plot_path, save_plot
 from lmjax.text.formats import normalize
 from lmjax.text.reading import Paths, read_documents
 from lmjax.text.records import Reading
 from lmjax.text.tokenizers import OUTSIDE
-
-PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 @dataclass(frozen=True)
@@ -91,9 +88,8 @@ def count_ngrams(
     require_count("top", top, 1)
     context = None if context is None else normalize(context)
     if order is None:
-        order = min(
-            MAX_ORDER, max(5, 1 + len((context or "").split() if tokenizer == "word" else (context or "").encode()))
-        )
+        text = context or ""
+        order = min(MAX_ORDER, max(5, 1 + len(text.split() if tokenizer == "word" else text.encode())))
     counted = Counted.of(data, Reading(encoding, text_field, strict), Vocabulary(str(tokenizer)), order, ())
     orders = []
     for length, level in enumerate(counted.counts.levels, start=1):
@@ -133,7 +129,7 @@ def _plot(rows: Sequence[Comparison], path: Path) -> None:
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:,g}", minor_formatter="")
     axes.grid(alpha=0.3)
     axes.legend()
-    write_whole(path, as_image(figure, path.suffix[1:].lower()))
+    save_plot(figure, path)
 
 
 @explained_memory()
@@ -160,8 +156,7 @@ def compare_ngrams(
         require_count("order", each, 1, MAX_ORDER)
     for name in names or ["nothing"]:
         check_smoothing(name)
-    if plot and (Path(plot).suffix.lower() not in PLOT_SUFFIXES or not Path(plot).parent.is_dir()):
-        raise UserError(f"--plot {plot} must end in {', '.join(PLOT_SUFFIXES)}, in a folder that exists.")
+    path = plot_path(plot, "--plot") if plot else None
     documents = read_documents(test, how, "valid")
     if valid and (
         set(as_paths(valid)) & set(as_paths(test)) or set(read_documents(valid, how, "valid")) >= set(documents)
@@ -175,6 +170,6 @@ def compare_ngrams(
             rows.append(
                 Comparison(name, each, result.perplexity, result.perplexity_without_oov, result.tokens, result.oov)
             )
-    if plot:
-        _plot(rows, Path(plot))
+    if path:
+        _plot(rows, path)
     return rows

@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from lmjax.api.loading import load
 from lmjax.api.model import Model, require_count
 from lmjax.config.plugins import Plugins
-from lmjax.files import is_remote, require_new, write_whole
+from lmjax.files import is_remote, require_new
 from lmjax.interface import UserError, suggestion
-from lmjax.runs.plots import as_image, new_figure
+from lmjax.runs.plots import new_figure, plot_path, save_plot
 from lmjax.text.formats import normalize
 from lmjax.text.reading import Paths, read_lines
 from lmjax.text.records import Reading
@@ -30,8 +30,6 @@ from lmjax.wordvectors import files, judging
 
 MOST_TESTED = 300_000  # words
 SUGGESTED_FROM = 30_000
-PLOT_KINDS = (".png", ".svg", ".pdf")
-PLOT_MARK = "lmjax word pairs"
 SIGNS = {"+": 1, "-": -1, "−": -1}
 
 
@@ -133,10 +131,9 @@ class WordVectors:
 
     def plot(self, pairs: Sequence[Sequence[str]], out: str | os.PathLike[str]) -> None:
         """Arrows between the words of each pair, on the first two principal components of them all."""
-        path, words = Path(out), list(dict.fromkeys(word for pair in pairs for word in pair))
-        if path.suffix.lower() not in PLOT_KINDS or len(words) < 2 or any(len(pair) != 2 for pair in pairs):
-            raise UserError(f"A plot needs pairs such as man:woman, and an --out that ends in {', '.join(PLOT_KINDS)}.")
-        path = require_new(path, "an earlier plot", lambda path: PLOT_MARK.encode() in path.read_bytes())
+        path, words = plot_path(out, "--out"), list(dict.fromkeys(word for pair in pairs for word in pair))
+        if len(words) < 2 or any(len(pair) != 2 for pair in pairs):
+            raise UserError("A plot needs pairs such as man:woman.")
         points = self._unit[list(map(self._row, words))]
         points = points - points.mean(0)
         points = np.pad(points @ np.linalg.svd(points, full_matrices=False)[2][:2].T, [(0, 0), (0, 1)])[:, :2]
@@ -148,7 +145,7 @@ class WordVectors:
             axes.annotate("", places[second], places[first], arrowprops={"arrowstyle": "->", "color": "0.6"})
         for word, place in places.items():
             axes.annotate(visible(word), place, (4, 4), textcoords="offset points", parse_math=False)
-        write_whole(path, as_image(figure, path.suffix.lower()[1:], {"Title": PLOT_MARK}))
+        save_plot(figure, path)
 
     def save(self, out: str | os.PathLike[str]) -> None:
         """In word2vec's binary format if the name ends in `.bin` or `.bin.gz`; else in its text format."""

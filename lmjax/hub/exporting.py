@@ -1,7 +1,6 @@
 """Writing a model as a folder that transformers loads."""
 
 import json
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from lmjax.config.plugins import name_of
 from lmjax.config.schema import ModelConfig
 from lmjax.config.settings import flag
 from lmjax.data.boundaries import Boundaries
-from lmjax.files import PARTIAL_SUFFIX, writing
+from lmjax.files import new_folder
 from lmjax.hub.families import FAMILIES, Family
 from lmjax.hub.importing import WEIGHTS_NAME
 from lmjax.hub.tokenizer_export import definition_of
@@ -164,11 +163,7 @@ def write_folder(
     if model.family == "bert" and not model.tied_head and model.word_head:  # untied, they look for the bias here too
         weights = FAMILIES[kind].weights
         arrays[weights["word_head/head"].replace(".weight", ".bias")] = arrays[weights["word_head/head_bias"]]
-    with writing(out):
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, dir=out.parent) as scratch:
-            (made := Path(scratch, "model")).mkdir()
-            (made / WEIGHTS_NAME).write_bytes(safetensors.numpy.save(arrays, {"format": "pt"}))
-            for name, record in ({CONFIG_NAME: config} | _tokenizer_files(model, tokenizer, boundaries)).items():
-                (made / name).write_text(json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8")
-            made.replace(out)  # which fails unless that is missing or empty
+    with new_folder(out) as made:
+        (made / WEIGHTS_NAME).write_bytes(safetensors.numpy.save(arrays, {"format": "pt"}))
+        for name, record in ({CONFIG_NAME: config} | _tokenizer_files(model, tokenizer, boundaries)).items():
+            (made / name).write_text(json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8")

@@ -1,6 +1,7 @@
-"""The loss plot of a run."""
+"""Drawing and saving figures, and the loss plot of a run."""
 
 import io
+import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.files import write_whole
+from lmjax.files import require_new, write_whole
+from lmjax.interface import UserError
 from lmjax.runs.metrics import Row
 
 FILE_NAME = "loss.png"
 MAX_POINTS = 300
+SUFFIXES = (".png", ".svg", ".pdf")
+MARK = "Drawn by lmjax"  # the title in a file's metadata
 
 
 def new_figure(width: float, height: float, layout: Any = "constrained") -> Any:
@@ -27,6 +31,17 @@ def as_image(figure: Any, kind: str = "png", metadata: dict[str, str] | None = N
         warnings.filterwarnings("ignore", "Glyph .* missing")  # drawn as a box
         figure.savefig(image := io.BytesIO(), format=kind, metadata=metadata)
     return image.getvalue()
+
+
+def plot_path(name: str | os.PathLike[str], flag: str) -> Path:
+    """For `save_plot`, which may replace its own earlier work and no other picture or PDF."""
+    if Path(name).suffix.lower() not in SUFFIXES:
+        raise UserError(f"{flag} {name} must end in {', '.join(SUFFIXES)}.")
+    return require_new(name, "an earlier plot", lambda path: MARK.encode() in path.read_bytes(), flag)
+
+
+def save_plot(figure: Any, path: Path) -> None:
+    write_whole(path, as_image(figure, path.suffix.lower()[1:], {"Title": MARK}))
 
 
 def plot_loss(run: Path, rows: Sequence[Row]) -> None:

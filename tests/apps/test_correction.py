@@ -35,7 +35,7 @@ def test_confusions_are_learned_and_inputs_never_change(ngram, tmp_path):
     before, learning = snapshot(tmp_path), ["--ocr", tmp_path / "ocr", "--truth", tmp_path / "truth"]
     assert run_lmjax("correct", ngram.name, "--data", page, *learning)[0] == "It may have any type.\n"
     for out in (page, tmp_path):
-        with pytest.raises(lmjax.UserError, match="would overwrite"):
+        with pytest.raises(lmjax.UserError, match="must be a new file"):
             lmjax.correct(ngram, page, out)
     with pytest.raises(lmjax.UserError, match="too unlike"):
         lmjax.correct(ngram, page, ocr=page, truth=tmp_path / "truth")
