@@ -31,6 +31,7 @@ CASES: dict[str, dict[str, Any]] = {
     "packed": {},
     "grouped-query": {"kv_heads": 2},
     "sliding window": {"window": 100},
+    "biases and LayerNorm": {"bias": True, "head_bias": True, "norm": "layer", "mlp": "gelu-tanh"},
 }
 FLOAT32_ERROR = 1e-4
 BFLOAT16_ERROR = 0.04

@@ -37,6 +37,13 @@ def product(equation: str, left: Array, right: Array | Compact, precision: Preci
     return contract(equation, left, right) if precision == "float32" else _rounded_product(equation, left, right)
 
 
+def narrow_product(equation: str, left: Array, right: Array | Compact, precision: Precision) -> Array:
+    """As `product`, but an accelerator also rounds the sums, which halves what it writes and reads back."""
+    if activation_type(precision) == jnp.float32 or isinstance(right, Compact):
+        return product(equation, left, right, precision)
+    return jnp.einsum(equation, left.astype(precision), right.astype(precision))
+
+
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _rounded_product(equation: str, left: Array, right: Array) -> Array:
     return _forward(equation, left, right)[0]

@@ -1,6 +1,7 @@
 """The output layer, applied a few positions at a time so that a large vocabulary's logits never exist whole."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,7 +10,8 @@ from flax import struct
 from jaxtyping import Array, Float, Int
 
 from lmjax.config.schema import Precision
-from lmjax.models.arithmetic import product
+from lmjax.models.arithmetic import narrow_product, product
+from lmjax.parallel.devices import on_cpu
 from lmjax.parallel.mesh import MaybeMesh, per_shard
 
 Hidden = Float[Array, "batch time width"]
@@ -18,6 +20,7 @@ PerToken = Float[Array, "batch time"]
 
 CPU_CHUNK_LOGITS = 2**22  # stays in the last-level cache
 ACCELERATOR_CHUNK_LOGITS = 2**29
+ALIGNMENT, NEVER = 128, -1e9
 MIN_CHUNK_TOKENS = 512  # each chunk reads the whole table and adds to its whole gradient
 
 
@@ -33,8 +36,9 @@ class Head:
     mesh: MaybeMesh = struct.field(pytree_node=False, default=None)
     bias: Float[Array, " vocab"] | None = None
 
-    def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
-        logits = product("nd,vd->nv", hidden.reshape(-1, hidden.shape[-1]), self.table, self.precision)
+    def logits(self, hidden: Float[Array, "... width"], multiply: Any = product) -> Float[Array, "... vocab"]:
+        rows = hidden.reshape(-1, hidden.shape[-1])
+        logits = multiply("nd,vd->nv", rows, self.table, self.precision).astype(jnp.float32)
         logits = (logits if self.bias is None else logits + self.bias).reshape(*hidden.shape[:-1], -1)
         return self.cap * jnp.tanh(logits / self.cap) if self.cap else logits
 
@@ -43,7 +47,19 @@ class Head:
 
     def summed_loss(self, hidden: Hidden, targets: Targets, weights: PerToken) -> Float[Array, ""]:
         """Weighted cross-entropy in nats. Differentiable in the head and the hidden states, not in the weights."""
-        return self._on_own_tokens(lambda *own: _summed_loss(*own)[None, None], hidden, targets, weights).sum()
+
+        def own_loss(head: Head, *arrays: Array) -> Array:
+            return _summed_loss(head._aligned(), *arrays)[None, None]
+
+        return self._on_own_tokens(own_loss, hidden, targets, weights).sum()
+
+    def _aligned(self) -> "Head":
+        """With tokens that never occur, up to a size at which an accelerator's products are fast."""
+        if on_cpu() or self.cap or not (spare := -len(self.table) % ALIGNMENT):
+            return self
+        bias = jnp.zeros(len(self.table)) if self.bias is None else self.bias
+        table, bias = jnp.pad(self.table, [(0, spare), (0, 0)]), jnp.pad(bias, (0, spare), constant_values=NEVER)
+        return Head(table, None, self.precision, self.mesh, bias)
 
     def _on_own_tokens(self, function: Callable[..., Array], *arrays: Array) -> Array:
         """On a mesh the table is gathered and the tokens stay split, so that logits never cross between devices."""
@@ -80,7 +96,7 @@ def _loss_and_gradients(head: Head, hidden: Hidden, targets: Targets, weights: P
 
     def add_chunk(sums: Any, chunk: Sequence[Array]) -> tuple[Any, Array]:
         hidden, targets, weights = chunk
-        logits, pull_back = jax.vjp(Head.logits, head, hidden)
+        logits, pull_back = jax.vjp(partial(Head.logits, multiply=narrow_product), head, hidden)
         normalizer = jax.nn.logsumexp(logits, axis=-1, keepdims=True)
         loss = jnp.sum((normalizer - jnp.take_along_axis(logits, targets[..., None], axis=-1))[..., 0] * weights)
         is_target = targets[..., None] == jnp.arange(logits.shape[-1])

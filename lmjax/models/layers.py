@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, UInt32
 
 from lmjax.config.schema import ModelConfig
-from lmjax.models.arithmetic import activation_type, product
+from lmjax.models.arithmetic import activation_type, narrow_product
 from lmjax.parallel.mesh import shard
 
 GPT2_SCALE = 0.02
@@ -41,9 +41,9 @@ class Linear(nn.Module):
         def placed(rows: Array, is_split: bool) -> Array:
             return shard(rows, config.mesh, "batch", *[None] * (x.ndim - 2), "features" if is_split else None)
 
-        y = product("ni,io->no", placed(x, self.closes_branch).reshape(-1, inputs), kernel, config.precision)
+        y = narrow_product("ni,io->no", placed(x, self.closes_branch).reshape(-1, inputs), kernel, config.precision)
         if config.bias:
-            y += weight(self, "bias", nn.initializers.zeros, (self.features,))
+            y += weight(self, "bias", nn.initializers.zeros, (self.features,)).astype(y.dtype)
         y = y.reshape(*x.shape[:-1], self.features).astype(activation_type(config.precision))
         return placed(y, not self.closes_branch)
 

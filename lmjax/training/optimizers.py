@@ -11,6 +11,9 @@ from jaxtyping import Array
 
 from lmjax.config.plugins import build
 from lmjax.config.schema import OptimizerConfig
+from lmjax.parallel.devices import on_cpu
+
+SMALL_MATRIX = 2**22  # entries
 
 
 def schedule(config: OptimizerConfig, peak: ArrayLike, steps: ArrayLike) -> optax.Schedule:
@@ -47,7 +50,7 @@ def _labels(params: Any) -> Any:
 
 
 @jax.jit
-def _orthogonalize(update: Array, _: Any = None) -> Array:
+def _orthogonalize(update: Array) -> Array:
     """Scanned layers are taken one at a time: on a mesh, the products gather what they work on."""
     if update.ndim > 2:
         return jax.lax.map(_orthogonalize, update)
@@ -60,11 +63,26 @@ def _orthogonalize(update: Array, _: Any = None) -> Array:
     return inner.update(unit, inner.init(unit))[0] * max(1, update.shape[1] / update.shape[0]) ** 0.5
 
 
+def _orthogonalize_all(updates: Any, _: Any) -> Any:
+    """An accelerator takes small matrices of one shape together, as one alone would not keep it busy."""
+    leaves, tree = jax.tree.flatten(updates)
+    groups: dict[Any, list[int]] = {}
+    for place, leaf in enumerate(leaves):
+        is_alone = on_cpu() or leaf.ndim > 2 or leaf.size > SMALL_MATRIX
+        groups.setdefault(place if is_alone else leaf.shape, []).append(place)
+    for places in groups.values():
+        alike = [leaves[each] for each in places]
+        done = jax.vmap(_orthogonalize)(jnp.stack(alike)) if len(alike) > 1 else [_orthogonalize(*alike)]
+        for place, each in zip(places, done, strict=True):
+            leaves[place] = each
+    return tree.unflatten(leaves)
+
+
 def muon(config: OptimizerConfig, rate: optax.Schedule) -> optax.GradientTransformation:
     """Muon on the blocks' matrices, and AdamW on the rest."""
     matrices = optax.chain(
         optax.trace(config.momentum, nesterov=True),
-        optax.stateless_with_tree_map(_orthogonalize),
+        optax.stateless(_orthogonalize_all),
         optax.add_decayed_weights(config.weight_decay),
         optax.scale_by_learning_rate(rate),
     )

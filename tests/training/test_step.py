@@ -94,3 +94,28 @@ def test_the_step_lowers_for_accelerators(platform, monkeypatch):
     low = trainer(model=dataclasses.replace(MODEL, precision="bfloat16", scan_layers=True, token_shift=2))
     step = jax.jit(lambda: jax.tree.leaves(low.step(low.init(Plan.of(CONFIG)), BATCH)))
     assert "bf16" in jax.export.export(step, platforms=[platform])().mlir_module()
+
+
+def test_an_accelerator_s_arithmetic_takes_the_same_step(monkeypatch):
+    """Its products are rounded, its vocabulary is padded, and Muon takes its matrices together."""
+    model = ModelConfig(layers=2, width=32, heads=2, context=16, bias=True, head_bias=True, vocab_size=50)
+    tokens = np.random.default_rng(0).integers(50, size=(4, 17), dtype=np.int32)
+    batch = Batch(tokens[:, :-1], tokens[:, 1:], np.ones((4, 16), np.float32), None, np.arange(4))
+    params = jax.tree.map(lambda x: x / 2, random_params(model))
+
+    def trainer(precision):
+        return Trainer.of(TrainConfig(batch=4, model=dataclasses.replace(model, precision=precision)))
+
+    def gradients(precision):
+        return jax.jit(lambda: trainer(precision).gradients(params, None, batch, np.uint32(0))[0])()
+
+    def updated(sums):
+        state = trainer("float32").init(Plan.of(TrainConfig(steps=1)), params)
+        return jax.jit(lambda: trainer("float32").update(state, sums).params)()
+
+    exact = gradients("float32")
+    expected = updated(exact)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert_trees_close(gradients("float32"), exact, 1e-5)
+    assert_trees_close(gradients("bfloat16"), exact, 0.05)
+    assert_trees_close(updated(exact), expected, 1e-5)
