@@ -48,11 +48,9 @@ def main(
         ("True text, default confusions", truth, {}),
     ):
         found = lmjax.correct(loaded, pages[learned:], references=truth[learned:], **options)
-        figures, before, after = (
-            found.figures,
-            [each.before for each in found.pages],
-            [each.text for each in found.pages],
-        )
+        figures = found.figures
+        before = [each.before for each in found.pages]
+        after = [each.text for each in found.pages]
         if not rows:
             rows.append(
                 ["As read", figures["wer_before"], figures["cer_before"], spacing_ignored(true_texts, before), 0]

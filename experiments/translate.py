@@ -32,11 +32,9 @@ def main(
         limit: Sentences of each language. Default: all 1,000.
         precision: Of the model.
     """
-    sacrebleu, t5, rows = (
-        from_extra("sacrebleu", "bleu", "Scoring translations"),
-        lmjax.load(model, precision=precision),
-        [],
-    )
+    sacrebleu = from_extra("sacrebleu", "bleu", "Scoring translations")
+    t5 = lmjax.load(model, precision=precision)
+    rows = []
     task = dataclasses.replace(TASKS["tatoeba"], parts={each: TASKS["tatoeba"].parts[each] for each in LANGUAGES})
     bleu = sacrebleu.BLEU()
     for language, examples in Splits([str(data)] if data else [], Reading()).parts(task, "test").items():

@@ -91,10 +91,8 @@ def errors() -> Iterator[tuple[str, float, float]]:
     for family, block in (("BERT", BERT_BLOCK), ("T5", T5_BLOCK)):
         reference = dataclasses.replace(REFERENCE, **block)
         arguments = random_params(reference, random), tokens[:, :-1], packed + 1
-        fast, run = (
-            dataclasses.replace(reference, attention="auto", precision="bfloat16"),
-            compiled(two_way_states, static_argnums=0),
-        )
+        fast = dataclasses.replace(reference, attention="auto", precision="bfloat16")
+        run = compiled(two_way_states, static_argnums=0)
         yield (
             f"bfloat16, packed {family}",
             relative_error(run(fast, *arguments), run(reference, *arguments)),

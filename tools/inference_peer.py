@@ -31,10 +31,8 @@ def generating(
     if peer == "transformers":
         batch = tokenizer(texts, padding=True, padding_side="right" if "t5" in name else "left", return_tensors="pt")
         return lambda: model.generate(**batch, max_new_tokens=new_tokens, num_beams=beams, do_sample=False)
-    engine, tokens = (
-        converted(name, precision),
-        [tokenizer.convert_ids_to_tokens(tokenizer.encode(each)) for each in texts],
-    )
+    engine = converted(name, precision)
+    tokens = [tokenizer.convert_ids_to_tokens(tokenizer.encode(each)) for each in texts]
     if "t5" in name:
         return lambda: engine.translate_batch(tokens, beam_size=beams, max_decoding_length=new_tokens)
     return lambda: engine.generate_batch(tokens, max_length=new_tokens, beam_size=beams, include_prompt_in_result=False)

@@ -77,10 +77,8 @@ def run_sections(kind: Any, description: str | None) -> None:
 
 def novel_sentences(text: Sequence[str], seed: int = 0) -> Iterator[str]:
     """Endless sentences whose n-grams and vocabulary keep growing: runs of 1 to 6 real words, a few of them altered."""
-    random, words = (
-        np.random.default_rng(seed),
-        np.array([w for each in text for w in each.split() if w.isalpha()], object),
-    )
+    random = np.random.default_rng(seed)
+    words = np.array([w for each in text for w in each.split() if w.isalpha()], object)
     while True:
         lengths = random.integers(1, 7, 100_000)
         starts = np.repeat(random.integers(len(words) - 6, size=len(lengths)) - np.cumsum(lengths) + lengths, lengths)

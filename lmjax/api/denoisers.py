@@ -141,10 +141,8 @@ class BertModel(_Denoiser):
         states = np.zeros((-(-len(items) // size) * size, self.config.model.width), np.float32)
         for index, each in self._reader.packed(items):
             states[index] = each[places[index]]
-        run, arrays = (
-            over_rows(head, self.config.model, self._weights, self.spread),
-            [states, *(np.resize(x, len(states)) for x in more)],
-        )
+        run = over_rows(head, self.config.model, self._weights, self.spread)
+        arrays = [states, *(np.resize(x, len(states)) for x in more)]
         parts = [np.asarray(run(*(x[first : first + size] for x in arrays))) for first in range(0, len(states), size)]
         return np.concatenate(parts)[: len(items)].astype(np.float64)
 

@@ -67,10 +67,8 @@ class MixtureModel(Model):
         if len(weights) != len(members) or not all(0 <= each < math.inf for each in weights) or not sum(weights):
             raise UserError(f"--weights needs a number of 0 or more for each of the {len(members)} models and caches.")
         self.members, self.weights = list(members), [float(weight / sum(weights)) for weight in weights]
-        self.tokenizer, self.boundaries = (
-            members[0].tokenizer,
-            dataclasses.replace(members[0].boundaries, starts_prompts=True),
-        )
+        self.tokenizer = members[0].tokenizer
+        self.boundaries = dataclasses.replace(members[0].boundaries, starts_prompts=True)
         self._ids = [renumbering(members[0], member) for member in members]
         self.scorer: MixtureScorer = MixtureScorer([member.scorer for member in members], self._ids, self.weights)
         self.sentence_scorer = MixtureScorer([member.sentence_scorer for member in members], self._ids, self.weights)

@@ -61,10 +61,8 @@ def caption_nats(
 ) -> NDArray[np.float64]:
     """The loss of each caption, picture by picture."""
     run, (width, rows) = over_rows(caption_log_probs, config, params, spread), _rows(captions, config.context)
-    count, firsts = (
-        rows_a_batch(len(rows), width, scoring_batch_tokens(config.is_large), spread.batch_shards),
-        np.cumsum([0, *map(len, captions)]),
-    )
+    count = rows_a_batch(len(rows), width, scoring_batch_tokens(config.is_large), spread.batch_shards)
+    firsts = np.cumsum([0, *map(len, captions)])
     found = np.zeros(firsts[-1])
     for first in range(0, len(rows), count):
         group = [*rows[first : first + count], *rows[:1] * count][:count]

@@ -68,10 +68,8 @@ def evaluate(
     if not (analogies or similarity):
         raise UserError("Give --analogies, --similarity, or both.")
     loaded = lmjax.load_vectors(vectors, encoding=encoding, plugin=plugin)
-    sections, ratings = (
-        loaded.analogies(analogies, words=words) if analogies else [],
-        list(map(loaded.similarity, similarity)),
-    )
+    sections = loaded.analogies(analogies, words=words) if analogies else []
+    ratings = list(map(loaded.similarity, similarity))
     if json:
         print_json({"analogies": sections, "similarity": ratings})
         return

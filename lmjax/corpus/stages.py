@@ -86,10 +86,8 @@ def read(space: Workspace, rules: Rules, group: int, sources: Sequence[Source], 
     for number, records in enumerate(_chunks(sources, rules.how, losses)):
         chunks.append(chunk := f"{group}.{number}")
         if not also_clean:
-            names, (numbers, forms, contents) = (
-                [name for name, _ in records],
-                zip(*(r for _, r in records), strict=True),
-            )
+            names = [name for name, _ in records]
+            numbers, forms, contents = zip(*(r for _, r in records), strict=True)
             columns = {"number": numbers, "form": forms, "content": pa.array(contents, pa.large_string())}
             space.write(f"raw-{chunk}", {"file": pa.array(names).dictionary_encode(), **columns})
         elif space.result(f"clean-{chunk}") is None:

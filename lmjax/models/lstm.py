@@ -40,10 +40,8 @@ class Layer(nn.Module):
     @nn.compact
     def __call__(self, x: Stream, state: Array, is_first: Flags, is_real: Flags) -> tuple[Stream, Array]:
         config, width = self.config, self.config.width
-        kernel, bias = (
-            self.param("kernel", _uniform(config), (2 * width, 4 * width)),
-            self.param("bias", _uniform(config), (4 * width,)),
-        )
+        kernel = self.param("kernel", _uniform(config), (2 * width, 4 * width))
+        bias = self.param("bias", _uniform(config), (4 * width,))
         # What the inputs add to the gates needs no loop.
         driven = product("ni,io->no", x.reshape(-1, width), kernel[:width], config.precision) + bias
         recurrent = kernel[width:]

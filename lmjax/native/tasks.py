@@ -36,10 +36,8 @@ def round_inputs(frame: int) -> None:
     count = shape[1]
     limit = np.float32(min(32_000, 2**31 // (128 * count)))
     for row in range(shape[0]):
-        values, target = (
-            _floats(source + 4 * row * count, count),
-            numba.carray(pointer(rounded + 2 * row * count), count, np.int16),
-        )
+        values = _floats(source + 4 * row * count, count)
+        target = numba.carray(pointer(rounded + 2 * row * count), count, np.int16)
         largest = np.float32(1e-30)
         for index in range(count):
             largest = max(largest, abs(values[index]))
@@ -63,10 +61,8 @@ def _multiply(frame: int, task: int, is_int8: bool) -> None:
         count = max(1, min(HEIGHTS[-1], (end - row) & ~1))
         tile(count, is_int8, inputs + 4 * row * steps, weights, steps, sums)
         for each in range(count):
-            found, scale = (
-                _floats(sums + 4 * PANEL * each, columns),
-                row_scales[row + each] if is_int8 else np.float32(1),
-            )
+            found = _floats(sums + 4 * PANEL * each, columns)
+            scale = row_scales[row + each] if is_int8 else np.float32(1)
             target = _floats(out + 4 * ((row + each) * out_shape[1] + panel * PANEL), columns)
             for column in range(columns):
                 target[column] = found[column] * column_scales[column] * scale
@@ -81,10 +77,8 @@ def _attend(frame: int, task: int) -> None:
     (row, head), count, size = divmod(task, shape[1]), keys_shape[2], shape[3]
     offset = 4 * (row * keys_shape[1] + head * keys_shape[1] // shape[1]) * count * size
     mask = _floats(masks + 4 * (row % mask_shape[0] * mask_shape[1] + head % mask_shape[1]) * count, count)
-    query, mixed = (
-        _floats(queries + 4 * task * size, size),
-        _floats(buffer(frame, FRAME_RESULTS, 0)[0] + 4 * task * size, size),
-    )
+    query = _floats(queries + 4 * task * size, size)
+    mixed = _floats(buffer(frame, FRAME_RESULTS, 0)[0] + 4 * task * size, size)
     logits, best = _floats(buffer(frame, FRAME_RESULTS, 1)[0] + 4 * task * count, count), np.float32(HIDDEN_BELOW)
     for place in range(count):
         if mask[place] > HIDDEN_BELOW:
@@ -98,10 +92,8 @@ def _attend(frame: int, task: int) -> None:
         mixed[index] = 0
     for place in range(count):
         if mask[place] > HIDDEN_BELOW:
-            value, weight = (
-                _floats(values + offset + 4 * place * size, size),
-                np.float32(math.exp(logits[place] - best)),
-            )
+            value = _floats(values + offset + 4 * place * size, size)
+            weight = np.float32(math.exp(logits[place] - best))
             total += weight
             for index in range(size):
                 mixed[index] += weight * value[index]

@@ -42,7 +42,7 @@ class Spread:
 
     def sharding(self, spec: PartitionSpec | None = None) -> Sharding:
         if self.mesh.size == 1:
-            return jax.sharding.SingleDeviceSharding(self.mesh.devices.item())
+            return jax.sharding.make_single_device_sharding(self.mesh.devices.item())
         return NamedSharding(self.mesh, spec or PartitionSpec())
 
     def placed(self, shapes: Any, specs: Any) -> Any:

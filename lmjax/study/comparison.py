@@ -134,10 +134,8 @@ def _differing(variants: Sequence[Variant]) -> dict[str, dict[str, str]]:
 
 
 def _run_result(outcome: Outcome, unit: str) -> RunResult:
-    loss, seconds = (
-        outcome.score and in_unit(outcome.score, unit),
-        outcome.rows[-1]["seconds"] if outcome.rows else None,
-    )
+    loss = outcome.score and in_unit(outcome.score, unit)
+    seconds = outcome.rows[-1]["seconds"] if outcome.rows else None
     return RunResult(
         outcome.seed, outcome.state, outcome.reason, loss, seconds, str(outcome.run.path) if outcome.run else None
     )

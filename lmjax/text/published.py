@@ -102,10 +102,8 @@ class PublishedTokenizer(Tokenizer):
 
     @classmethod
     def of(cls, files: ModelFiles) -> Self:
-        config, definition = (
-            files.config(),
-            None if files.has_only("vocab.txt", "tokenizer.json") else files.record("tokenizer.json"),
-        )
+        config = files.config()
+        definition = None if files.has_only("vocab.txt", "tokenizer.json") else files.record("tokenizer.json")
         ends = np.ravel([config.get("eos_token_id")]).tolist()
         if len(ends) != 1:
             raise UserError(f"{files.name}: lmjax stops at one end token, and eos_token_id is {ends}.")

@@ -32,13 +32,9 @@ class Shape(NamedTuple):
 def _table(lines: Iterator[str], source: Source, how: Reading, shape: Shape, losses: Losses) -> Rows:
     rows: Iterator[Any]
     if shape.is_bare:
-        delimiter, rows = (
-            "\t",
-            (
-                line.removesuffix("\n").split("\t")
-                for line in itertools.islice(lines, how.skip_rows, None)
-                if line.strip()
-            ),
+        delimiter = "\t"
+        rows = (
+            line.removesuffix("\n").split("\t") for line in itertools.islice(lines, how.skip_rows, None) if line.strip()
         )
     else:
         delimiter, rows = tables.delimited_rows(lines, source, how, shape.wanted)
