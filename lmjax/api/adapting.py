@@ -66,11 +66,8 @@ class Adapted:
                 if tune and (others or cache_size):  # it errs elsewhere than its learning self does
                     members, ids, weights = [*members, each.scorer], [*ids, ids[index]], [*weights, 0.0]
         if cache_size:
-            members, ids, weights = (
-                [*members, self._cache(model, cache_size, sample)],
-                [*ids, ids[0]],
-                [*weights, CACHE_WEIGHT],
-            )
+            members = [*members, self._cache(model, cache_size, sample)]
+            ids, weights = [*ids, ids[0]], [*weights, CACHE_WEIGHT]
         self.scorer = MixtureScorer(members, ids, weights)
         if len(members) > 1:
             weights = fit_weights(self.scorer.each_log_probs(encoded)).tolist() if tune else weights

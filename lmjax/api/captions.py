@@ -57,7 +57,7 @@ class CaptionEvaluation:
 
 class Captioner:
     def __init__(self, decoder: Any, encoder: ImageEncoder | None = None) -> None:
-        if "captions" not in getattr(getattr(decoder._origin, "run", None), "data", ()):
+        if not decoder.config.model.image_features or decoder.config.objective != "captions":
             raise UserError(f"{decoder.name} is not a captioner. Give the run folder of lmjax caption train.")
         self.decoder, self.encoder = decoder, encoder or ImageEncoder(decoder.run.data["encoder"])
         if self.encoder.identity != decoder.run.data["captions"]["encoder_weights"]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -18,7 +18,6 @@ from lmjax.config.schema import ModelConfig
 from lmjax.config.settings import as_paths
 from lmjax.data.boundaries import Boundaries
 from lmjax.data.packed import Translation
-from lmjax.data.pairs import PairStream
 from lmjax.decoding.generation import Decoder
 from lmjax.decoding.prompts import first_log_probs, next_token, read_prompts
 from lmjax.evaluation.encoding import central_spans
@@ -36,9 +35,6 @@ from lmjax.text.reading import Passage, documents_of
 from lmjax.text.records import Reading, table_reading
 from lmjax.training.continuations import Verdicts, after_sources
 from lmjax.training.scoring import over_rows, packer
-
-if TYPE_CHECKING:
-    from lmjax.training.held_out import Denoised
 
 TOKENS_AT_ONCE = 2**18  # of masked copies
 VECTORS_AT_ONCE = 256
@@ -75,15 +71,13 @@ class _Denoiser(NetworkModel):
     def next_log_probs(self, prompt: Tokens) -> NDArray[np.float64]:
         raise UserError(f"{self.name} is a {self.kind_name} model, which fills gaps. Put {MASK_TEXT} in the text.")
 
-    def _denoise(self, text: PairStream | Sequence[Tokens]) -> "Denoised":
-        from lmjax.training.held_out import denoise
-
-        return denoise(self.config.model, self._weights, self.spread, text, self.boundaries, self.config.row_tokens)
-
     def _evaluate(self, passages: Iterable[Passage], stride: int | None) -> Any:
         if stride:
             raise UserError(f"--stride is for perplexity, which a {self.kind_name} model does not have.")
-        return self._denoise(self.tokenizer.encode_documents(documents_of(passages)))
+        from lmjax.training.held_out import denoise
+
+        text = self.tokenizer.encode_documents(documents_of(passages))
+        return denoise(self.config.model, self._weights, self.spread, text, self.boundaries, self.config.row_tokens)
 
     def _require_fit(self, items: Sequence[Tokens], what: str) -> None:
         for number, item in enumerate(items, start=1):

@@ -18,8 +18,8 @@ from lmjax.apps.pictures import ImageEncoder, Picture
 from lmjax.config.plugins import Plugins
 from lmjax.config.schema import IMAGE_TOKENS, ModelConfig
 from lmjax.config.settings import Settings
-from lmjax.data.packed import PackedStream
-from lmjax.evaluation.packing import fill_rows, rows_a_batch
+from lmjax.data.packed import PackedStream, fill_rows
+from lmjax.evaluation.packing import rows_a_batch
 from lmjax.interface import Tokens, UserError
 from lmjax.models.networks import param_shapes
 from lmjax.parallel.devices import scoring_batch_tokens

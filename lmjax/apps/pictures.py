@@ -2,7 +2,6 @@
 
 import io
 import logging
-import time
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from PIL import Image, ImageOps
 
 from lmjax.hub.vision import PublishedVit
 from lmjax.interface import UserError
+from lmjax.pacing import Pace
 from lmjax.parallel.devices import compiled, on_cpu
 from lmjax.text.formats import normalize
 from lmjax.text.model_files import ModelFiles
@@ -26,7 +26,6 @@ from lmjax.threads import in_threads
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff")
 THUMBNAIL = 320  # pixels
-LOG_SECONDS = 10
 
 
 class Picture(NamedTuple):
@@ -144,12 +143,11 @@ class ImageEncoder:
     def features(self, paths: Sequence[Path]) -> NDArray[np.float32]:
         """Each picture's first state."""
         size, found = min(len(paths), 4 if on_cpu() else 128), np.zeros((len(paths), self.width), np.float32)
-        pixels, said = in_threads(self.pixels, paths), time.monotonic()
+        pixels, pace = in_threads(self.pixels, paths), Pace()
         for first in range(0, len(paths), size):
             group = np.stack([next(pixels) for _ in found[first : first + size]])
             states = self.states(np.resize(group, (size, *group.shape[1:])))
             found[first : first + size] = np.asarray(states[:, 0])[: len(group)]
-            if time.monotonic() - said > LOG_SECONDS:
+            if pace.is_due():
                 logging.getLogger(__name__).info("Encoded %d of %d pictures.", first + len(group), len(paths))
-                said = time.monotonic()
         return found

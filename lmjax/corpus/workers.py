@@ -13,11 +13,11 @@ from typing import Any
 
 from lmjax.corpus.workspace import Workspace
 from lmjax.interface import UserError, from_extra
+from lmjax.pacing import Pace
 
 log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 10
-LOG_SECONDS = 10
 MOST_SUBMITTED = 10_000
 Task = Callable[[], Any]  # its result must fit in JSON
 
@@ -50,14 +50,13 @@ class Workers:
     def run(self, doing: str, tasks: Mapping[str, Task]) -> list[Any]:
         results = {name: self.space.result(name) for name in tasks}
         waiting = {name: task for name, task in tasks.items() if results[name] is None}
-        logged_at = time.monotonic()
+        pace = Pace()
         if waiting and not self.quiet:
             log.info("%s: %d of %d tasks to do.", doing, len(waiting), len(tasks))
         for done, (name, result) in enumerate(self._completed(waiting), start=len(tasks) - len(waiting) + 1):
             results[name] = result
-            if time.monotonic() - logged_at > LOG_SECONDS and not self.quiet:
+            if pace.is_due() and not self.quiet:
                 log.info("%s: %d of %d done.", doing, done, len(tasks))
-                logged_at = time.monotonic()
         return list(results.values())
 
     def _completed(self, tasks: Mapping[str, Task]) -> Iterator[tuple[str, Any]]:

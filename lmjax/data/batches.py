@@ -32,9 +32,6 @@ class Rows(NamedTuple):
 
 
 class Stream(abc.ABC):
-    """Documents end to end, read in numbered rows that know where each document begins."""
-
-    is_packed = True  # whether a row can hold two documents
     is_indexed = True  # if not, each host has a stream of its own, and the run saves their cursors
     lanes = 0  # if set to the batch size, rows are not shuffled but read on, for a model that carries state
 
@@ -43,19 +40,11 @@ class Stream(abc.ABC):
         """Tokens in an epoch."""
 
     @abc.abstractmethod
-    def rows(self, seed: int, numbers: Numbers, context: int) -> Rows:
-        """`numbers` rise, and go on from one epoch into the next."""
+    def batch(self, seed: int, step: int, size: int, context: int, rows: Tokens | None = None) -> Batch:
+        """A batch of `size` rows, or only `rows` of it, which are in rising order."""
 
     def rows_per_epoch(self, context: int) -> int:
         return rows_per_epoch(len(self), context)
-
-    def batch(self, seed: int, step: int, size: int, context: int, rows: Tokens | None = None) -> Batch:
-        """A batch of `size` rows, or only `rows` of it, which are in rising order."""
-        rows = np.arange(size, dtype=np.int32) if rows is None else rows
-        numbers = step * size + rows.astype(np.int64) if self.is_indexed else step * len(rows) + np.arange(len(rows))
-        inputs, targets, is_first = self.rows(seed, numbers, context)
-        segments = np.cumsum(is_first, axis=1, dtype=np.int32) if self.is_packed else None
-        return Batch(inputs, targets, np.ones(inputs.shape, np.float32), segments, rows)
 
     def assign(self, reader: int, readers: int) -> None:  # noqa: B027 (nothing to do where there is an index)
         """Say which of the hosts that read different rows this one is."""
@@ -70,7 +59,24 @@ class Stream(abc.ABC):
         """Stop reading ahead."""
 
 
-class TokenStream(Stream):
+class TextStream(Stream):
+    """Documents end to end, read in numbered rows that know where each document begins."""
+
+    is_packed = True  # whether a row can hold two documents
+
+    @abc.abstractmethod
+    def rows(self, seed: int, numbers: Numbers, context: int) -> Rows:
+        """`numbers` rise, and go on from one epoch into the next."""
+
+    def batch(self, seed: int, step: int, size: int, context: int, rows: Tokens | None = None) -> Batch:
+        rows = np.arange(size, dtype=np.int32) if rows is None else rows
+        numbers = step * size + rows.astype(np.int64) if self.is_indexed else step * len(rows) + np.arange(len(rows))
+        inputs, targets, is_first = self.rows(seed, numbers, context)
+        segments = np.cumsum(is_first, axis=1, dtype=np.int32) if self.is_packed else None
+        return Batch(inputs, targets, np.ones(inputs.shape, np.float32), segments, rows)
+
+
+class TokenStream(TextStream):
     """Tokens in memory."""
 
     def __init__(self, documents: Sequence[Tokens], boundaries: Boundaries, unknown_id: int | None = None) -> None:

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.data.batches import Rows, Stream
+from lmjax.data.batches import Rows, TextStream
 from lmjax.data.order import Numbers
 
 PERIOD = 2**16  # rows; each corpus has at least one
 
 
-class Mixture(Stream):
-    def __init__(self, streams: Sequence[Stream], shares: Sequence[float]) -> None:
+class Mixture(TextStream):
+    def __init__(self, streams: Sequence[TextStream], shares: Sequence[float]) -> None:
         self._streams = streams
         self.is_packed = any(stream.is_packed for stream in streams)
         self.is_indexed = all(stream.is_indexed for stream in streams)

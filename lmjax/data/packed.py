@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmjax.data.batches import Batch, Rows, Stream
-from lmjax.data.order import Numbers, shuffled_items
+from lmjax.data.batches import Batch, Stream
+from lmjax.data.order import shuffled_items
 from lmjax.interface import Tokens
 
 POOL = 64  # items that may jump the queue to fill a row
@@ -68,6 +70,24 @@ def translation_batch(width: int, room: int, start_id: int, rows: Sequence[Seque
     return Batch(inputs, targets, (segments > 0).astype(np.float32), segments, None, extra)
 
 
+def fill_rows(lengths: Sequence[int], width: int) -> list[list[int]]:
+    """The items of each row: again and again, the longest that still fits."""
+    waiting: dict[int, list[int]] = defaultdict(list)
+    for index in reversed(range(len(lengths))):
+        waiting[lengths[index]].append(index)
+    sizes, rows = sorted(waiting), []
+    while sizes:
+        row, room = [], width
+        while (place := bisect.bisect(sizes, room) - 1) >= 0:
+            size = sizes[place]
+            row.append(waiting[size].pop())
+            room -= size
+            if not waiting[size]:
+                del sizes[place]
+        rows.append(row)
+    return rows
+
+
 def _fullest(sizes: Sequence[int], room: int) -> list[int]:
     """The places of the sizes that fill the room best, early ones first. Bit n of a set says that n can be reached."""
     reached = [1]
@@ -114,9 +134,6 @@ class PackedStream(Stream):
         """Counted in one fixed order, so that runs with different seeds have the same length."""
         taken = itertools.accumulate(map(len, packed_rows(self._sizes, self._room, 0)))
         return next(rows for rows, items in enumerate(taken, start=1) if items >= epochs * len(self._items))
-
-    def rows(self, seed: int, numbers: Numbers, context: int) -> Rows:
-        raise NotImplementedError("Only whole batches are made.")
 
     def batch(self, seed: int, step: int, size: int, context: int, rows: Tokens | None = None) -> Batch:
         rows = np.arange(size, dtype=np.int32) if rows is None else rows

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmjax.data.batches import Rows, Stream, TokenStream
+from lmjax.data.batches import Rows, TextStream, TokenStream
 from lmjax.data.boundaries import Boundaries
 from lmjax.data.order import Numbers, rows_per_epoch
 from lmjax.interface import UserError
@@ -32,7 +32,7 @@ class Place(NamedTuple):
     record: int = 0  # the number of the last one taken
 
 
-class RawStream(Stream):
+class RawStream(TextStream):
     is_indexed = False
 
     def __init__(

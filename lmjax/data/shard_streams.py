@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from lmjax.data.batches import Rows, Stream
+from lmjax.data.batches import Rows, TextStream
 from lmjax.data.order import Numbers, Order, rows_per_epoch
 from lmjax.text.shards import Prepared
 
@@ -17,7 +17,7 @@ CACHED_GROUPS = 3  # the last, this one and the next
 DOWNLOADS = 8
 
 
-class ShardStream(Stream):
+class ShardStream(TextStream):
     def __init__(self, prepared: Prepared) -> None:
         self._shards, self._type = prepared.shards["train"], prepared.token_type
         self._end_id = prepared.tokenizer.end_id

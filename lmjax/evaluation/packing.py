@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,28 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lmjax.data.packed import fill_rows
 from lmjax.interface import Tokens, bucket
 
 PACKED_WIDTH = 128  # wide enough to fill well, and narrow enough for attention to cost little
 ATTENTION_PARITY = 1000  # the width at which it costs about as much as all the rest
-
-
-def fill_rows(lengths: Sequence[int], width: int) -> list[list[int]]:
-    """The items of each row: again and again, the longest that still fits."""
-    waiting: dict[int, list[int]] = defaultdict(list)
-    for index in reversed(range(len(lengths))):
-        waiting[lengths[index]].append(index)
-    sizes, rows = sorted(waiting), []
-    while sizes:
-        row, room = [], width
-        while (place := bisect.bisect(sizes, room) - 1) >= 0:
-            size = sizes[place]
-            row.append(waiting[size].pop())
-            room -= size
-            if not waiting[size]:
-                del sizes[place]
-        rows.append(row)
-    return rows
 
 
 def plan_rows(lengths: Sequence[int], window: int) -> Iterator[tuple[int, list[list[int]]]]:

@@ -115,7 +115,8 @@ class _Reader:
             heading = HEADING.search(f"\n{self._ahead}") if "\\" in self._ahead else None
             cut = heading.start() if heading else len(self._ahead)
             text, self._ahead = self._ahead[:cut].encode(), self._ahead[cut:]
-            first_line, self.line = self.line + 1, self.line + np.count_nonzero(np.frombuffer(text, np.uint8) == 10)
+            first_line = self.line + 1
+            self.line += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))  # quicker than bytes.count
             yield _Block(text, first_line, is_last=not self._fill())
 
     def parsed(self, block: _Block, order: int) -> Lines:

@@ -30,7 +30,8 @@ class _Level(NamedTuple):
     backoffs: Floats
 
     def keys(self) -> Places:
-        return np.repeat(np.arange(len(self.firsts) - 1) << 32, np.diff(self.firsts)) | self.words
+        parents = np.repeat(np.arange(len(self.firsts) - 1), np.diff(self.firsts))
+        return np.asarray(parents << 32 | self.words, np.int64)
 
 
 def _level(keys: Places, log_probs: Floats, backoffs: Floats, parents: int) -> _Level:

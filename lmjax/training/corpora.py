@@ -13,7 +13,7 @@ import numpy as np
 from lmjax.config.schema import TrainConfig
 from lmjax.config.settings import Settings
 from lmjax.data import holdout
-from lmjax.data.batches import Stream, TokenStream
+from lmjax.data.batches import TextStream, TokenStream
 from lmjax.data.boundaries import Boundaries, TextKind, text_kind
 from lmjax.data.mixtures import Mixture
 from lmjax.data.pairs import PairStream
@@ -72,7 +72,7 @@ class _Corpus(abc.ABC):
     barred: frozenset[str] = frozenset()  # held out, from this corpus or from another in the mixture
 
     @abc.abstractmethod
-    def stream(self, tokenizer: Tokenizer, boundaries: Boundaries) -> Stream: ...
+    def stream(self, tokenizer: Tokenizer, boundaries: Boundaries) -> TextStream: ...
 
     def held_out(self, tokenizer: Tokenizer) -> Sequence[Tokens]:
         return tokenizer.encode_documents(self.valid)
@@ -88,7 +88,7 @@ class _InMemory(_Corpus):
         self.paths, self.kind, self.digest = paths, text_kind(documents), fingerprint(self.train, self.valid)
         self.characters = sum(map(len, self.train))
 
-    def stream(self, tokenizer: Tokenizer, boundaries: Boundaries) -> Stream:
+    def stream(self, tokenizer: Tokenizer, boundaries: Boundaries) -> TextStream:
         return TokenStream(tokenizer.encode_documents(self.train), boundaries, tokenizer.unknown_id)
 
 
@@ -103,7 +103,7 @@ class _Raw(_Corpus):
         # Reading it all is what streaming avoids, so names and sizes stand for the rest.
         self.digest = fingerprint(sample, [PurePath(str(source)).name for source in raw.sources], [repr(raw.size)])
 
-    def stream(self, tokenizer: Tokenizer, boundaries: Boundaries) -> Stream:
+    def stream(self, tokenizer: Tokenizer, boundaries: Boundaries) -> TextStream:
         some = [text[:2000] for text in self.train[:: len(self.train) // 100 + 1]]
         tokens = self.characters * sum(map(len, tokenizer.encode_documents(some))) / sum(map(len, some))
         estimate = round(min(tokens, UNKNOWN_TOKENS))
@@ -116,7 +116,7 @@ class _Shards(_Corpus):
         self.digest = fingerprint([f"{shard.checksum}" for part in prepared.shards.values() for shard in part])
         self._prepared, self._by_block, self.valid = prepared, by_block, []
 
-    def stream(self, tokenizer: Tokenizer, boundaries: Boundaries) -> Stream:
+    def stream(self, tokenizer: Tokenizer, boundaries: Boundaries) -> TextStream:
         return (BlockStream if self._by_block else ShardStream)(self._prepared)
 
     def held_out(self, tokenizer: Tokenizer) -> Sequence[Tokens]:
@@ -219,7 +219,7 @@ class TrainingText:
 
     def tokenized(
         self, tokenizer: Tokenizer, boundaries: Boundaries, context: int
-    ) -> tuple[Stream, list[HeldOut], int]:
+    ) -> tuple[TextStream, list[HeldOut], int]:
         """The stream, the held-out text, and the tokens in the smallest corpus."""
         streams = [corpus.stream(tokenizer, boundaries) for corpus in self._corpora]
         weights = self._mix or [len(stream) for stream in streams]

@@ -168,15 +168,6 @@ class Pairs(Denoising):
 
     families = ("t5",)
 
-    def _batch(self, sources: Tokens, targets: Tokens, rows: Tokens) -> Batch:
-        """Both are padded with negative ids."""
-        shifted = np.concatenate([np.full((len(rows), 1), self.marks.first, np.int32), targets[:, :-1]], 1)
-        extra = {"source": sources.clip(0), "is_real": (sources >= 0).astype(np.int32)}
-        return Batch(shifted.clip(0), targets.clip(0), (targets >= 0).astype(np.float32), None, rows, extra)
-
-    def examples(self, batch: Batch, random: Random) -> Batch:
-        return batch if batch.extra else self._batch(batch.inputs, batch.targets, batch.rows)  # packed ones are ready
-
     def outputs(self, params: Any, batch: Batch, seeds: Array | None) -> tuple[Stream, Head, Array | None]:
         source, is_real, reads = map(batch.extra.get, ("source", "is_real", "reads"))
         hidden, head = t5.decode(self.config, params, source, is_real, batch.inputs, seeds, batch.segments, reads)
@@ -185,6 +176,12 @@ class Pairs(Denoising):
 
 class Spans(Pairs):
     """Spans of the source give way to sentinels, and the target lists each sentinel with what it hides."""
+
+    def _batch(self, sources: Tokens, targets: Tokens, rows: Tokens) -> Batch:
+        """Both are padded with negative ids."""
+        shifted = np.concatenate([np.full((len(rows), 1), self.marks.first, np.int32), targets[:, :-1]], 1)
+        extra = {"source": sources.clip(0), "is_real": (sources >= 0).astype(np.int32)}
+        return Batch(shifted.clip(0), targets.clip(0), (targets >= 0).astype(np.float32), None, rows, extra)
 
     def examples(self, batch: Batch, random: Random) -> Batch:
         time, marks = _require_room(batch), self.marks

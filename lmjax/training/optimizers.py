@@ -75,7 +75,7 @@ def _orthogonalize_all(updates: Any, _: Any) -> Any:
         done = jax.vmap(_orthogonalize)(jnp.stack(alike)) if len(alike) > 1 else [_orthogonalize(*alike)]
         for place, each in zip(places, done, strict=True):
             leaves[place] = each
-    return tree.unflatten(leaves)
+    return jax.tree.unflatten(tree, leaves)
 
 
 def muon(config: OptimizerConfig, rate: optax.Schedule) -> optax.GradientTransformation:

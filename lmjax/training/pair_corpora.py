@@ -42,7 +42,6 @@ class TrainingPairs:
     """Stands in for `TrainingText`."""
 
     kind: TextKind = "sentences"
-    prepared = ()
 
     def __init__(self, config: TrainConfig) -> None:
         for key in ("mix", "stream", "shuffle"):
@@ -78,5 +77,6 @@ class TrainingPairs:
                 note = "%d of %d %s pairs have a side of over %d tokens, and are left out. See --model.context."
                 logging.getLogger(__name__).warning(note, dropped, len(pairs), name, limit)
         width = min(limit, -(-max(len(side) for pairs in kept for pair in pairs for side in pair) // 8) * 8)
-        train, valid = (PairStream(pairs, width) for pairs in kept)
-        return train, [HeldOut("", 1.0, [target for _, target in valid.pairs], _sides(self._valid), valid)], len(train)
+        marks: Any = marks_of(tokenizer, "t5")
+        train, valid = (PairStream(pairs, width, marks.first) for pairs in kept)
+        return train, [HeldOut("", 1.0, [target for _, target in kept[1]], _sides(self._valid), valid)], len(train)

@@ -2,7 +2,6 @@
 
 import datetime
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -11,11 +10,11 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from lmjax.config.plugins import name_of
 from lmjax.models.footprint import FLOP_CONVENTION
+from lmjax.pacing import Pace
 from lmjax.text.showing import visible
 from lmjax.training.corpora import UNKNOWN_TOKENS
 from lmjax.training.job import Job
 
-LOG_SECONDS = 10
 DEMO_NOTE = "Python's language reference, as no --data was given: "
 
 
@@ -34,7 +33,7 @@ class Reporter:
         columns = BarColumn(bar_width=16), TextColumn("{task.description}")
         self._bar = Progress(*columns, console=self._console, auto_refresh=False, transient=True)
         self._task = self._bar.add_task("compiling")
-        self._last_line = time.monotonic()
+        self._pace = Pace()
 
     def say(self, message: str) -> None:
         self._console.print(visible(message))
@@ -56,11 +55,9 @@ class Reporter:
         status = f"step {step}/{steps}  loss {loss:.3f}  {speed['tokens_per_second']:,} tokens/s{usage}  {left} left"
         if self._is_live:
             self._bar.update(self._task, completed=step, total=steps, description=status, refresh=True)
-        if (note and (step == steps or not self._is_brief)) or (
-            not self._is_live and time.monotonic() - self._last_line > LOG_SECONDS
-        ):
+        is_news = bool(note) and (step == steps or not self._is_brief)
+        if is_news if self._is_live else self._pace.is_due(is_news):
             self.say(f"{status}  {note}".rstrip())
-            self._last_line = time.monotonic()
 
 
 def describe(job: Job) -> str:

@@ -12,6 +12,7 @@ from lmjax.config.plugins import Plugins, import_parts, supply_parts, with_names
 from lmjax.config.schema import ModelConfig, TrainConfig
 from lmjax.config.settings import Settings, flag, flatten
 from lmjax.data.boundaries import Boundaries
+from lmjax.data.pairs import PairStream
 from lmjax.interface import UserError
 from lmjax.models.footprint import flops_per_token
 from lmjax.models.networks import count_params, param_shapes
@@ -83,71 +84,76 @@ def environment(config: TrainConfig) -> dict[str, str]:
     return {"hardware": devices.describe_hardware(), "precision": config.model.precision, **software_versions()}
 
 
+def _open_text(asked: Settings, existing: Run | None) -> TrainingText | TrainingPairs:
+    earlier = {key: existing.settings[key] for key in existing.settings.keys() & DATA_CHOICES} if existing else {}
+    reading = TrainConfig(**{key: value for key, value in (earlier | asked).items() if key in TEXT_SETTINGS})
+    return TrainingPairs(reading) if reading.target_field else TrainingText(reading)
+
+
+def _resumed(existing: Run, asked: Settings, digest: str) -> Run:
+    existing.require_same(asked, digest)
+    # Remembered, or the next start would fall back to the first --keep and delete checkpoints.
+    changed = {key: asked[key] for key in asked.keys() & {"keep", "eval_every"}}
+    return dataclasses.replace(existing, settings=existing.settings | changed)
+
+
+def _new_tokenizer(
+    text: TrainingText | TrainingPairs, settings: Settings, machine: recipe.Machine
+) -> tuple[Tokenizer, Settings]:
+    if isinstance(text, TrainingText) and text.prepared:
+        tokenizer = text.own_tokenizer(settings.get("tokenizer"), settings.get("vocab_size"))
+        return tokenizer, {"tokenizer": tokenizer.kind} | settings
+    chosen = recipe.choose_tokenizer(settings, text.characters, machine)
+    return make_tokenizer(chosen["tokenizer"], text.sample, chosen.get("vocab_size"), text.choices["stream"]), chosen
+
+
 def _load_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
     hardware = devices.local_hardware()
     machine = recipe.Machine.of(hardware)
     existing = Run.open(out) if holds_run(out) else None
-    earlier = {key: existing.settings[key] for key in existing.settings.keys() & DATA_CHOICES} if existing else {}
-    reading = TrainConfig(**{key: (earlier | asked)[key] for key in (earlier | asked).keys() & TEXT_SETTINGS})
-    text: Any = TrainingPairs(reading) if reading.target_field else TrainingText(reading)
-    digest = text.digest
+    text = _open_text(asked, existing)
+    has_pairs = isinstance(text, TrainingPairs)
     settings, parent = import_parts(asked, plugins) | text.choices, None
-    if existing:
-        existing.require_same(asked, digest)
-        # Remembered, or the next start would fall back to the first --keep and delete checkpoints.
-        changed = {key: asked[key] for key in asked.keys() & {"keep", "eval_every"}}
-        existing = dataclasses.replace(existing, settings=existing.settings | changed)
+    existing = existing and _resumed(existing, asked, text.digest)
     has_started = bool(existing and list_checkpoints(out))
     if "init" in asked and not has_started:
         parent = open_origin(asked["init"], plugins)
         settings |= _inherit(asked, parent)
     if existing:
-        frozen = {key: value for key, value in existing.settings.items() if key not in settings}
-        settings |= supply_parts(frozen, plugins)
+        settings |= supply_parts({key: each for key, each in existing.settings.items() if key not in settings}, plugins)
 
-    tokenizer: Tokenizer
     if has_started or parent:
         tokenizer = parent.tokenizer if parent else load_tokenizer(out / FILE_NAME)
         text.require_tokenizer(tokenizer, parent.name if parent else str(out))
-    elif text.prepared:
-        tokenizer = text.own_tokenizer(settings.get("tokenizer"), settings.get("vocab_size"))
-        settings = {"tokenizer": tokenizer.kind} | settings
     else:
-        settings = recipe.choose_tokenizer(settings, text.characters, machine)
-        tokenizer = make_tokenizer(
-            settings["tokenizer"], text.sample, settings.get("vocab_size"), text.choices["stream"]
-        )
+        tokenizer, settings = _new_tokenizer(text, settings, machine)
     family = settings.get("model.family", "transformer")
-    if reading.target_field and family != "t5":
+    if has_pairs and family != "t5":
         raise UserError("--target-field trains T5. Add --preset t5-tiny, or --init with a T5 model.")
     tokenizer, is_pretrained = with_marks(tokenizer, family), bool(parent) and tokenizer.kind == "published"
     boundaries = Boundaries.of(tokenizer, text.kind)
     # A published model's rows are chosen to suit the text, however long its context is.
-    row = settings.get(
-        "row_length", 0 if is_pretrained and not reading.target_field else settings.get("model.context", 0)
-    )
+    row = settings.get("row_length") or (0 if is_pretrained and not has_pairs else settings.get("model.context", 0))
     stream, valid, shortest = text.tokenized(tokenizer, boundaries, row)
-    if reading.target_field:
+    if isinstance(stream, PairStream):
         settings = {
-            "row_length": stream.width,
             "model.context": max(128, stream.width),
             "objective": "pairs",
-        } | settings
+            **settings,
+            "row_length": stream.width,
+        }
 
     if not existing:
         settings = recipe.choose(settings, len(stream), tokenizer.vocab_size, machine, shortest, is_pretrained)
     precision = settings.get("precision") or devices.training_precision()
     config = configure(settings, tokenizer.vocab_size, precision, marks_of(tokenizer, family))
-    if isinstance(config.objective, str) and (config.objective == "pairs") != bool(reading.target_field):
+    if isinstance(config.objective, str) and (config.objective == "pairs") != has_pairs:
         raise UserError("--objective pairs and --target-field go together.")
     if parent:
         _require_same_shapes(parent, config.model)
     config, memory = place(config, asked, hardware)
-    data = {
-        "sha256": digest,
-        "train_tokens": len(stream),
-        "valid": [each.facts(tokenizer, masking(config, tokenizer)) for each in valid],
-    }
+    facts = [each.facts(tokenizer, masking(config, tokenizer)) for each in valid]
+    data = {"sha256": text.digest, "train_tokens": len(stream), "valid": facts}
     run = existing or Run(out, asked, {}, text.kind, data, model_facts(config, tokenizer), environment(config))
     return Job(run, config, tokenizer, boundaries, stream, valid, parent, hardware, memory)
 

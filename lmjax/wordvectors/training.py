@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from lmjax.interface import Tokens, UserError
 from lmjax.kernels import prefetch
+from lmjax.pacing import Pace
 from lmjax.wordvectors.corpus import LINE_END, Corpus
 
 Table = NDArray[np.float32]
@@ -22,7 +22,6 @@ LANES = 16  # rows are padded to whole cache lines
 TASK_WORDS = 2**13
 NOISE_POWER = 0.75
 FINAL_RATE = 1e-4
-LOG_SECONDS = 10
 
 # Sums may be reordered, so that they can be vectorised.
 _OPTIONS: Any = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "afn", "arcp"}}
@@ -178,7 +177,7 @@ def train_table(corpus: Corpus, recipe: Recipe, threads: int, quiet: bool) -> Ta
         alias_table(counts**NOISE_POWER),
         np.array([width, recipe.window, recipe.negatives]),
     )
-    tasks, said = list(_tasks(corpus.parts)), time.monotonic()
+    tasks, pace = list(_tasks(corpus.parts)), Pace()
     final = min(FINAL_RATE, recipe.learning_rate)
     pool = ThreadPoolExecutor(threads)
     try:
@@ -190,9 +189,8 @@ def train_table(corpus: Corpus, recipe: Recipe, threads: int, quiet: bool) -> Ta
             seeds = random.integers(2**64, size=len(texts), dtype=np.uint64)
             work = pool.map(lambda text, *own: _train(text, *fixed, recipe.method == "cbow", *own), texts, rates, seeds)
             for done, _ in zip(progress, work, strict=True):
-                if not quiet and time.monotonic() - said > LOG_SECONDS:
+                if not quiet and pace.is_due():
                     logging.getLogger(__name__).info("%.0f%% trained", 100 * done)
-                    said = time.monotonic()
     finally:
         pool.shutdown(cancel_futures=True)
     if not math.isfinite(size := float(np.abs(vectors).max())) or size > 1e4:
