@@ -15,6 +15,8 @@ from lmjax.interface import UserError, suggestion
 
 Settings: TypeAlias = dict[str, Any]
 
+MOST_WHOLE = 2**31 - 1  # of a size, as JAX counts in 32 bits
+MOST_TOML_BYTES = 2**16
 GROUPS: dict[str, Any] = {f.name: f.type for f in dataclasses.fields(TrainConfig) if dataclasses.is_dataclass(f.type)}
 FIELDS: dict[str, dataclasses.Field[Any]] = {
     prefix + field.name: field
@@ -55,7 +57,8 @@ def checked(key: str, value: Any, kind: Any = None) -> Any:
     elif kind in (int, float):
         low, high = FIELDS[key].metadata["range"]
         is_number = isinstance(value, numbers.Integral if kind is int else numbers.Real) and not isinstance(value, bool)
-        if is_number and math.isfinite(value) and low <= value <= high:
+        high = MOST_WHOLE if kind is int and high == math.inf and is_number and value > MOST_WHOLE else high
+        if is_number and abs(value) < math.inf and low <= value <= high:
             return kind(value)
         wanted = "a whole number" if kind is int else "a number"
         wanted += f" of at least {low}" if high == math.inf else f" from {low} to {high}"
@@ -81,7 +84,7 @@ def leaves(nested: Any, prefix: str = "", with_none: bool = False) -> Iterator[t
         nested = {name: getattr(nested, name) for name in names if getattr(nested, name) != ()}
     for name, value in nested.items():
         key = prefix + name.replace("-", "_")
-        if isinstance(value, (Mapping, *GROUPS.values())):
+        if isinstance(value, (Mapping, *GROUPS.values())) and not prefix:
             yield from leaves(value, f"{key}.", with_none)
         elif value is not None or with_none:
             yield key, value
@@ -113,6 +116,8 @@ def override(below: Settings, above: Settings) -> Settings:
 
 def read_toml(path: str | os.PathLike[str] | None) -> dict[str, Any]:
     try:
+        if path and Path(path).stat().st_size > MOST_TOML_BYTES:
+            raise ValueError(f"it is over {MOST_TOML_BYTES >> 10} KiB")
         return tomllib.loads(Path(path).read_text(encoding="utf-8-sig")) if path else {}
     except (OSError, ValueError, RecursionError) as error:
         raise UserError(f"Cannot read the TOML config {path}: {error}.") from error

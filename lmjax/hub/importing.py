@@ -19,7 +19,7 @@ from lmjax.hub.families import FAMILIES, NO_DEFAULT, TASK_ARCHITECTURES, Family
 from lmjax.hub.translation import places
 from lmjax.interface import UserError
 from lmjax.text.model_files import ModelFiles
-from lmjax.text.published import PublishedTokenizer
+from lmjax.text.published import MOST_TOKENS, PublishedTokenizer
 from lmjax.threads import in_threads
 
 WEIGHTS_NAME = "model.safetensors"
@@ -62,7 +62,9 @@ class Published:
     @property
     def _labels(self) -> list[str]:
         names = self.config.get("id2label") or {}
-        count = len(names) or self.config.get("num_labels", 2)
+        count = len(names) or self.config.get("num_labels", 2) if isinstance(names, dict) else None
+        if not isinstance(count, int) or count > MOST_TOKENS:
+            raise UserError(f"The config of {self.name} has a bad value in id2label or num_labels.")
         return [str(names.get(str(index), f"LABEL_{index}")) for index in range(count)]
 
     @property
@@ -162,6 +164,8 @@ class Published:
             settings = flatten({"model": model})
         except UserError as error:
             raise UserError(f"The config of {self.name} has a bad value: {error}") from error
+        if max(settings.get(f"model.{key}", 0) for key in ("layers", "encoder_layers")) > len(self._stored):
+            raise UserError(f"The config of {self.name} gives more layers than its weights have.")
         return settings | {"model.context": settings["model.context"] - self.family.unused_positions}
 
     @functools.cached_property

@@ -33,6 +33,7 @@ from lmjax.text.words import WordTokenizer
 from lmjax.threads import in_threads
 
 BLOCK = 2**19  # characters
+LONGEST_LINE = 2**20  # of an n-gram; the tokenizer's may be as long as any record
 MOST_PREAMBLE_LINES = 1000
 UNKNOWN_WORDS = (WordTokenizer.unknown_word, "<UNK>")
 COUNT = re.compile(r"ngram\s+(\d{1,9})\s*=\s*(\d{1,18})")
@@ -64,12 +65,17 @@ class _Reader:
     def error(self, fault: str, line: int | None = None) -> UserError:
         return UserError(f"{self.name}, line {line or self.line}: {fault}.")
 
+    def _too_long(self) -> UserError:
+        return self.error(f"a line soon after here has over {LONGEST_LINE:,} characters")
+
     def _fill(self) -> bool:
         if not self._ahead:
             try:
                 self._ahead = self._text.read(BLOCK) + self._text.readline(MAX_DOCUMENT)
             except EOFError as error:
                 raise self.error("the packed file is cut off soon after here. Copy it again") from error
+            if len(self._ahead) == BLOCK + MAX_DOCUMENT:
+                raise self._too_long()
             self._ahead += "\n" if self._ahead[-1:] not in "\n" else ""
         return bool(self._ahead)
 
@@ -114,6 +120,8 @@ class _Reader:
         while not heading and self._fill():
             heading = HEADING.search(f"\n{self._ahead}") if "\\" in self._ahead else None
             cut = heading.start() if heading else len(self._ahead)
+            if cut > BLOCK + LONGEST_LINE:
+                raise self._too_long()
             text, self._ahead = self._ahead[:cut].encode(), self._ahead[cut:]
             first_line = self.line + 1
             self.line += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))  # quicker than bytes.count

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from lmjax.config.plugins import with_names
 from lmjax.config.settings import FIELDS, Settings
-from lmjax.files import as_path, read_record
+from lmjax.files import as_path, read_record, require_like
 from lmjax.interface import UserError
 from lmjax.runs.folder import RECORD_NAME, Run, divergence
 from lmjax.runs.metrics import BENCHMARK_PREFIX, ERROR_PREFIX, Row, read_metrics
@@ -120,16 +120,19 @@ def _recipe(run: Run) -> str:
 
 def _swept(folder: Path) -> list[Variant]:
     def outcome(entry: dict[str, Any]) -> Outcome:
+        require_like(entry, {"seed": int})
         if entry["error"]:
-            return Outcome(entry["seed"], "failed", entry["error"])
+            return Outcome(entry["seed"], "failed", str(entry["error"]))
         if entry["folder"] and (folder / entry["folder"] / RECORD_NAME).exists():
             return read_outcome(folder / entry["folder"])
         return Outcome(entry["seed"], "unfinished", "not started")
 
+    def variant(name: str, entry: dict[str, Any]) -> Variant:
+        rates = [(float(rate), None if loss is None else float(loss)) for rate, loss in entry["rates"]]
+        return Variant(name, list(map(outcome, entry["runs"])), rates)
+
     with read_record(folder / SWEEP_NAME, "sweep", SWEEP_VERSION) as record:
-        return [
-            Variant(name, list(map(outcome, each["runs"])), each["rates"]) for name, each in record["variants"].items()
-        ]
+        return [variant(*each) for each in record["variants"].items()]
 
 
 def _run_folders(path: Path) -> list[Path]:

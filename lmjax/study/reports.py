@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lmjax.files import as_path, write_whole, writing
+from lmjax.interface import UserError
 from lmjax.study.comparison import BITS, CONFIDENCE, NATS, TASK_LOSS, Difference, Result
 from lmjax.study.curves import Curve, curves_table, plot_curves
 from lmjax.study.pages import render_page
@@ -19,6 +20,7 @@ from lmjax.study.tables import Table, latex_text, markdown_text
 from lmjax.text.showing import visible
 
 PLOT_NAME = "curves.png"
+PAGE_NAME, PAGE_MARK = "report.html", b"<title>lmjax report</title>"
 
 
 def count_text(count: float | None) -> str:
@@ -197,12 +199,17 @@ class Report:
         return self.markdown()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write `report.md`, `.tex`, `.csv` and `.html`, and `curves.png` and `.csv`."""
+        """Write `report.md`, `.tex`, `.csv` and `.html`, and `curves.png` and `.csv`, over an earlier report only."""
         out, has_plot = as_path(folder), bool(self.plot)
+        # The page is first, as it is what marks the others as lmjax's.
+        texts = {PAGE_NAME: self.html(), "report.md": self.markdown(has_plot), "report.tex": self.latex(has_plot)}
+        texts |= {"report.csv": self.csv(), "curves.csv": curves_table(self.curves).csv()}
+        files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+        files |= {PLOT_NAME: self.plot} if self.plot else {}
         with writing(out):
+            is_ours = (out / PAGE_NAME).is_file() and PAGE_MARK in (out / PAGE_NAME).read_bytes()
+            if not is_ours and (taken := [name for name in files if (out / name).exists()]):
+                raise UserError(f"{out / taken[0]} exists and is not from an lmjax report. Choose a new --out.")
             out.mkdir(parents=True, exist_ok=True)
-        texts = {"report.md": self.markdown(has_plot), "report.tex": self.latex(has_plot), "report.html": self.html()}
-        for name, text in (texts | {"report.csv": self.csv(), "curves.csv": curves_table(self.curves).csv()}).items():
-            write_whole(out / name, text.encode(errors="backslashreplace"))
-        if self.plot:
-            write_whole(out / PLOT_NAME, self.plot)
+        for name, content in files.items():
+            write_whole(out / name, content)

@@ -16,6 +16,7 @@ from lmjax.text.model_files import ModelFiles
 from lmjax.text.subwords import SPACE_MARK
 from lmjax.text.tokenizers import Tokenizer
 
+MOST_TOKENS = 2**22
 TEXTS_AT_ONCE = 1024
 UNKNOWN_NAMES = ("[UNK]", "<unk>")
 BYTE_NAME = re.compile("<0x([0-9A-F]{2})>")
@@ -66,6 +67,8 @@ class PublishedTokenizer(Tokenizer):
             else ((each[0], token) for token, each in enumerate(vocabulary))
         )
         self._names = {token: name for name, token in ids} | {each["id"]: each["content"] for each in added}
+        if size > MOST_TOKENS:
+            raise UserError(f"This model's vocab_size is {size:,}, and the limit is {MOST_TOKENS:,}.")
         if max(self._names) >= size:
             raise UserError(f"This model's tokenizer has ids up to {max(self._names)}, but its vocab_size is {size}.")
         for key, token in (("bos_token_id", start_id), ("eos_token_id", end_id)):
@@ -82,9 +85,7 @@ class PublishedTokenizer(Tokenizer):
         self._unknown = next((self.special_ids[name] for name in UNKNOWN_NAMES if name in self.special_ids), None)
         # With no decoder, tokens are joined by spaces, as whole word pieces are.
         self._decoder = decoder = json.dumps(definition.get("decoder") or "WordPiece")
-        self._is_spaced = (
-            "WordPiece" in decoder or "Metaspace" in decoder or "Strip" in decoder
-        )  # before the first word
+        self._is_spaced = any(each in decoder for each in ("WordPiece", "Metaspace", "Strip"))  # before the first word
         self.pieces = [self._piece(self._names.get(token, ""), decoder) for token in range(size)]
         for each in added:
             self.pieces[each["id"]] = each["content"].encode() * (not each["special"] or each["content"] in SENTINELS)

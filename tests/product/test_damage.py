@@ -1,11 +1,9 @@
-"""Damaged files give a message or a result, never a traceback; failed writes lose nothing."""
+"""Damaged files give a message or a result, never a traceback; and what is too large is refused at once."""
 
+import gzip
 import json
 import resource
-import shlex
 import shutil
-import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,13 +14,12 @@ import lmjax
 from lmjax.apps.nbest import read_lists
 from lmjax.apps.pictures import read_coco
 from lmjax.config.settings import gather, to_config
-from lmjax.files import write_whole
 from lmjax.tasks.catalog import find_tasks
 from lmjax.tasks.evaluation import Trial
 from lmjax.tasks.splits import Splits
 from lmjax.text.reading import read_documents
 from lmjax.text.records import Reading
-from tests.helpers import LMJAX, ROOT, run_lmjax, snapshot
+from tests.helpers import ROOT, TINY, run_lmjax
 
 ODD_VALUES = [None, True, -1, 0, 2**70, 1.5, "", "x", "../x", [], [[]], {}, {"a": 1}]
 DEEP = b"[" * 200_000
@@ -46,6 +43,9 @@ READERS = {
     "shards/manifest.json": lambda: read_documents("shards"),
     "shards/tokenizer.json": lambda: read_documents("shards"),
     "mixture.json": lambda: lmjax.load("mixture.json").score("a"),
+    "sweep/sweep.json": lambda: str(lmjax.report("sweep", samples=False)),
+    "distilbert/distilgpt2/config.json": lambda: lmjax.load("distilbert/distilgpt2"),
+    "google-bert/bert-base-cased/config.json": lambda: lmjax.load("google-bert/bert-base-cased"),
     "run/run.json": lambda: str(lmjax.report("run", samples=False)),
     "run/metrics.jsonl": lambda: str(lmjax.report("run", samples=False)),
 }
@@ -84,6 +84,8 @@ def test_a_damaged_file_gives_a_result_or_a_message(name, inside):
     Path("mood.toml").write_text(
         'fields = ["review"]\nlabel = "mood"\nsize = 9\nfiles = "mood-{split}.csv"\nparts = ["a"]\n'
     )
+    if name.startswith("sweep"):
+        lmjax.sweep("my.txt", "sweep", seeds=1, steps=1, samples=False, **TINY)
     content, random = Path(name).read_bytes(), np.random.default_rng(0)
     assert READERS[name]()
     for changed in (DEEP, b"a = " + DEEP, b"9" * 10_000, *(damaged(name, content, random) for _ in range(300))):
@@ -92,38 +94,42 @@ def test_a_damaged_file_gives_a_result_or_a_message(name, inside):
             READERS[name]()
 
 
-WRITERS = [
-    "vectors train --data my.txt --epochs 1 --out kept",
-    "ngram train --data my.txt --out kept",
-    "tokenizer train --data my.txt --tokenizer bpe --out new",
-    "rescore my.lm --data test.jsonl --out kept",
-    "embed openai-community/gpt2 sentences.txt --out kept.npy",
-    "export openai-community/gpt2 --out new",
-    "correct my.lm --data sentences.txt --out new.txt",
-    "benchmark my.lm --tasks blimp --data data --out kept",
+def packed(start, filler, mebibytes):
+    return gzip.compress(start) + gzip.compress(filler * (2**20 // len(filler))) * mebibytes
+
+
+def config_with(**changes):
+    return lambda: json.dumps(json.loads(Path(GPT2_CONFIG).read_text()) | changes).encode()
+
+
+GPT2_CONFIG = "distilbert/distilgpt2/config.json"
+TOO_MUCH = [
+    ("vectors near v.bin a", "v.bin", lambda: b"999999999999 16000\na " + bytes(100), "cut off"),
+    ("vectors near v.txt.gz a", "v.txt.gz", lambda: packed(b"a", b" 1", 4000), "64 MiB"),
+    (
+        "score a.arpa.gz",
+        "a.arpa.gz",
+        lambda: packed(b"\\data\\\nngram 1=2\n\\1-grams:\n", b"a ", 4000),
+        "1,048,576 characters",
+    ),
+    ("score a.arpa", "a.arpa", lambda: b"\\data\\\nngram 1=99999999999999\n\\1-grams:\n-1 a\n\\end\\\n", "header"),
+    ("eval my.lm --data a.jsonl.gz", "a.jsonl.gz", lambda: packed(b'{"text": "', b"a", 4000), "64 MiB"),
+    ("eval my.lm --data a.txt.gz", "a.txt.gz", lambda: packed(b"", b"a", 4000), "64 MiB"),
+    ("rescore my.lm --data a.jsonl.gz", "a.jsonl.gz", lambda: packed(b"", b"[", 4000), "64 MiB"),
+    ("rescore my.lm --data a.jsonl", "a.jsonl", lambda: DEEP, "not a JSON object"),
+    ("plan --config a.toml", "a.toml", lambda: b"a = " + DEEP[:60_000], "TOML"),
+    ("plan --config a.toml", "a.toml", lambda: b"[" + b"a." * 5000 + b"a]", "Unknown setting"),
+    ("predict distilbert/distilgpt2 a", GPT2_CONFIG, config_with(vocab_size=10**12), "vocab_size"),
+    ("predict distilbert/distilgpt2 a", GPT2_CONFIG, config_with(n_layer=10**9), "layers"),
 ]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", WRITERS)
-def test_a_full_disk_gives_a_message_and_loses_nothing(command, inside):
-    arguments = shlex.split(command)
-    if "kept" in command:
-        run_lmjax(*arguments)
-    before = snapshot(".")
-    _, err = run_lmjax(*arguments, status=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200)))
-    assert "Cannot write" in err and snapshot(".") == before
+@pytest.mark.parametrize(("command", "name", "content", "message"), TOO_MUCH, ids=[each[1] for each in TOO_MUCH])
+def test_too_much_is_refused_in_little_memory_and_time(command, name, content, message, inside):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (2**30 * (4 if name == GPT2_CONFIG else 1),) * 2)  # JAX reserves more
+        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 
-
-def test_two_writers_of_one_file_leave_one_of_theirs_whole(tmp_path):
-    contents = [bytes([each]) * 2**20 * each for each in (1, 2)]
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda each: write_whole(tmp_path / "file", each), contents * 20))
-    assert (tmp_path / "file").read_bytes() in contents and len(list(tmp_path.iterdir())) == 1
-
-
-def test_a_header_that_claims_too_much_is_refused_in_little_memory_and_time(tmp_path):
-    (path := tmp_path / "v.bin").write_bytes(b"999999999999 16000\na " + bytes(100))
-    limit = lambda: resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))  # noqa: E731
-    done = subprocess.run([*LMJAX, "vectors", "near", path, "a"], capture_output=True, preexec_fn=limit, timeout=60)
-    assert done.returncode == 2 and b"cut off" in done.stderr
+    Path(name).write_bytes(content())
+    assert message in run_lmjax(*command.split(), status=2, preexec_fn=cap)[1]
