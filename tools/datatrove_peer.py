@@ -33,9 +33,10 @@ def tokenizer(pages: str, out: str) -> None:
     trained.save(out)
 
 
-def pipeline(folder: str, tokenizer_file: str, out: str) -> None:
+def pipeline(folder: str, tokenizer_file: str, out: str, clean: str = "c4") -> None:
     writer = DocumentTokenizer(out, tokenizer_name_or_path=tokenizer_file, eos_token="</s>", shuffle_documents=False)
-    LocalPipelineExecutor([JsonlReader(folder), C4QualityFilter(), writer], logging_dir=f"{out}/logs").run()
+    steps = [JsonlReader(folder), *([C4QualityFilter()] if clean == "c4" else []), writer]
+    LocalPipelineExecutor(steps, logging_dir=f"{out}/logs").run()
 
 
 if __name__ == "__main__":

@@ -11,10 +11,9 @@ from typing import Any
 import ctranslate2
 import torch
 import transformers
-from transformers_peer import load
+from transformers_peer import load, reading
 
 SCRATCH = tempfile.TemporaryDirectory()
-loaded = functools.cache(load)
 
 
 @functools.cache
@@ -27,7 +26,7 @@ def converted(name: str, precision: str) -> Any:
 def generating(
     peer: str, name: str, precision: str, texts: list[str], new_tokens: int, beams: int
 ) -> Callable[[], Any]:
-    model, tokenizer = loaded(name, torch.bfloat16 if precision == "bfloat16" else torch.float32)
+    model, tokenizer = load(name, torch.bfloat16 if precision == "bfloat16" else torch.float32)
     if peer == "transformers":
         batch = tokenizer(texts, padding=True, padding_side="right" if "t5" in name else "left", return_tensors="pt")
         return lambda: model.generate(**batch, max_new_tokens=new_tokens, num_beams=beams, do_sample=False)
@@ -36,25 +35,6 @@ def generating(
     if "t5" in name:
         return lambda: engine.translate_batch(tokens, beam_size=beams, max_decoding_length=new_tokens)
     return lambda: engine.generate_batch(tokens, max_length=new_tokens, beam_size=beams, include_prompt_in_result=False)
-
-
-def reading(peer: str, name: str, precision: str, texts: list[str]) -> Callable[[], Any]:
-    """Sorted by length, in batches of 32: GPT-2 scores the texts, and BERT embeds them."""
-    model, tokenizer = loaded(name, getattr(torch, precision))
-
-    def work() -> None:
-        framed = [f"{tokenizer.bos_token}{each}{tokenizer.eos_token}" for each in texts] if "gpt2" in name else texts
-        rows = sorted(tokenizer(framed)["input_ids"], key=len)
-        for first in range(0, len(rows), 32):
-            batch = tokenizer.pad({"input_ids": rows[first : first + 32]}, return_tensors="pt")
-            ids, is_real = batch["input_ids"], batch["attention_mask"]
-            if "gpt2" in name:
-                logits = model(ids[:, :-1], use_cache=False).logits.float().flatten(0, 1)
-                torch.nn.functional.cross_entropy(logits, ids[:, 1:].flatten(), reduction="none")
-            else:
-                (model.base_model(ids, is_real).last_hidden_state * is_real[..., None]).sum(1)
-
-    return work
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """What transformers makes of a model and some texts. Run by tools.published_check, in a Python that has PyTorch."""
 
+import functools
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import transformers
 NEW_TOKENS = 64
 
 
+@functools.cache
 def load(name: str, dtype: Any = torch.float32) -> tuple[Any, Any]:
     config = transformers.AutoConfig.from_pretrained(name)
     kinds = {"gpt2": "CausalLM", "llama": "CausalLM", "t5": "Seq2SeqLM"}
@@ -19,6 +22,25 @@ def load(name: str, dtype: Any = torch.float32) -> tuple[Any, Any]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return kind.from_pretrained(name, dtype=dtype).eval(), tokenizer
+
+
+def reading(peer: str, name: str, precision: str, texts: list[str]) -> Callable[[], Any]:
+    """Sorted by length, in batches of 32: GPT-2 scores the texts, and BERT embeds them."""
+    model, tokenizer = load(name, getattr(torch, precision))
+
+    def work() -> None:
+        framed = [f"{tokenizer.bos_token}{each}{tokenizer.eos_token}" for each in texts] if "gpt2" in name else texts
+        rows = sorted(tokenizer(framed)["input_ids"], key=len)
+        for first in range(0, len(rows), 32):
+            batch = tokenizer.pad({"input_ids": rows[first : first + 32]}, return_tensors="pt")
+            ids, is_real = batch["input_ids"], batch["attention_mask"]
+            if "gpt2" in name:
+                logits = model(ids[:, :-1], use_cache=False).logits.float().flatten(0, 1)
+                torch.nn.functional.cross_entropy(logits, ids[:, 1:].flatten(), reduction="none")
+            else:
+                (model.base_model(ids, is_real).last_hidden_state * is_real[..., None]).sum(1)
+
+    return work
 
 
 def answers(name: str, texts: list[str], out: Path) -> None:
