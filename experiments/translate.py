@@ -26,7 +26,7 @@ def main(
     """Seconds include compiling.
 
     Args:
-        data: A folder with LASER's tatoeba.deu-eng.deu, .eng and the French two. Default: the hub.
+        data: A folder named tatoeba, with LASER's tatoeba.deu-eng.deu, .eng and the French two. Default: the hub.
         model: A T5 that knows the prompt "translate English to German".
         beams: Widths; 1 is greedy.
         limit: Sentences of each language. Default: all 1,000.

@@ -5,7 +5,7 @@ import time
 LOG_SECONDS = 10
 
 
-class Pace:
+class LogTimer:
     def __init__(self) -> None:
         self._last = time.monotonic()
 

@@ -43,6 +43,9 @@ class Ragged(Sequence[NDArray[Any]]):
     def with_values(self, flat: NDArray[Any]) -> Self:
         return type(self)(flat, self.lengths)
 
+    def only(self, is_kept: NDArray[np.bool_]) -> Self:
+        return type(self)(self.flat[np.repeat(is_kept, self.lengths)], self.lengths[is_kept])
+
     def _others(self, places: NDArray[np.int64], size: int) -> NDArray[np.bool_]:
         mask = np.ones(size, bool)
         mask[places] = False

@@ -5,18 +5,17 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from lmjax.api.model import require_count
 from lmjax.api.ngrams import Counted, check_smoothing
-from lmjax.config.schema import Smoothing
 from lmjax.config.settings import as_paths
 from lmjax.evaluation.perplexity import evaluate
 from lmjax.interface import UserError
 from lmjax.ngram.room import explained_memory
-from lmjax.ngram.smoothers import counts_of_counts
+from lmjax.ngram.smoothers import SMOOTHERS, counts_of_counts
 from lmjax.ngram.text import Vocabulary
 from lmjax.ngram.trie import MAX_ORDER
 from lmjax.runs.plots import new_figure, plot_path, save_plot
@@ -138,7 +137,7 @@ def compare_ngrams(
     test: Paths,
     *,
     order: int | Sequence[int] = 3,
-    smoothing: Sequence[Smoothing] = get_args(Smoothing),
+    smoothing: Sequence[str] = tuple(SMOOTHERS),
     valid: Paths = (),
     plot: str | os.PathLike[str] | None = None,
     tokenizer: str | os.PathLike[str] = "word",

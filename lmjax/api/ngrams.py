@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lmjax.api.model import Model, require_count
-from lmjax.config.schema import Smoothing
 from lmjax.data.boundaries import Boundaries
 from lmjax.evaluation.perplexity import Evaluation, Totals, summarize, totals
 from lmjax.evaluation.sentences import Score
@@ -24,7 +23,7 @@ from lmjax.ngram.binary import Stored
 from lmjax.ngram.counting import Counts, count_ngrams
 from lmjax.ngram.estimation import estimate
 from lmjax.ngram.room import Room, explained_memory
-from lmjax.ngram.smoothers import TUNED, Smoother
+from lmjax.ngram.smoothers import SMOOTHERS, TUNED, Smoother
 from lmjax.ngram.text import Vocabulary, read_training_text, read_tuning_text, split_lines
 from lmjax.ngram.trie import MAX_ORDER
 from lmjax.ngram.tuning import HeldOutCounts
@@ -116,8 +115,8 @@ class NgramModel(Model):
 
 
 def check_smoothing(name: str) -> None:
-    if name not in get_args(Smoothing):
-        raise UserError(f"Unknown --smoothing {name}. {suggestion(str(name), get_args(Smoothing))}")
+    if name not in SMOOTHERS:
+        raise UserError(f"Unknown --smoothing {name}. {suggestion(str(name), SMOOTHERS)}")
 
 
 @dataclass(frozen=True)
@@ -157,7 +156,7 @@ class Counted:
         rest, held_out = split_lines(tokens, tokenizer.newline_id)
         return cls(tokenizer, counts, (count(rest, False), held_out))
 
-    def model(self, smoothing: Smoothing, order: int, prune: Sequence[int] = (), closed: bool = False) -> NgramModel:
+    def model(self, smoothing: str, order: int, prune: Sequence[int] = (), closed: bool = False) -> NgramModel:
         tuning = self.tuning if smoothing in TUNED else None
         smoother = Smoother(
             smoothing, self.counts.up_to(order), tuning and HeldOutCounts.of(tuning[0].up_to(order), tuning[1])
@@ -179,7 +178,7 @@ def train_ngram(
     out: str | os.PathLike[str] | None = None,
     *,
     order: int = 5,
-    smoothing: Smoothing = "kneser-ney",
+    smoothing: str = "kneser-ney",
     valid: Paths = (),
     prune: Sequence[int] = (),
     tokenizer: str | os.PathLike[str] = "word",

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 from lmjax.hub.vision import PublishedVit
 from lmjax.interface import UserError
-from lmjax.pacing import Pace
+from lmjax.pacing import LogTimer
 from lmjax.parallel.devices import compiled, on_cpu
 from lmjax.text.formats import normalize
 from lmjax.text.model_files import ModelFiles
@@ -143,11 +143,11 @@ class ImageEncoder:
     def features(self, paths: Sequence[Path]) -> NDArray[np.float32]:
         """Each picture's first state."""
         size, found = min(len(paths), 4 if on_cpu() else 128), np.zeros((len(paths), self.width), np.float32)
-        pixels, pace = in_threads(self.pixels, paths), Pace()
+        pixels, timer = in_threads(self.pixels, paths), LogTimer()
         for first in range(0, len(paths), size):
             group = np.stack([next(pixels) for _ in found[first : first + size]])
             states = self.states(np.resize(group, (size, *group.shape[1:])))
             found[first : first + size] = np.asarray(states[:, 0])[: len(group)]
-            if pace.is_due():
+            if timer.is_due():
                 logging.getLogger(__name__).info("Encoded %d of %d pictures.", first + len(group), len(paths))
         return found

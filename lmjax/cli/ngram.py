@@ -1,7 +1,7 @@
 """lmjax ngram train | counts | compare | convert"""
 
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 import tyro
 
@@ -9,7 +9,7 @@ import lmjax
 from lmjax.cli.options import Data, Encoding, Json, Strict, Switch, TextField, Words, option
 from lmjax.cli.parsing import argument_text, passed_on
 from lmjax.cli.printing import print_fields, print_json, print_table
-from lmjax.config.schema import Smoothing
+from lmjax.ngram.smoothers import SMOOTHERS
 
 Out = Annotated[str, option("The file to write: ARPA if it ends in .arpa or .arpa.gz.", "FILE")]
 Tokens = Annotated[str, option("word, char, byte, bpe, unigram, or a tokenizer file or run folder.", "KIND")]
@@ -33,7 +33,7 @@ def train(
     data: Data,
     out: Out,
     order: Annotated[int, option("Tokens in the longest n-gram.")] = 5,
-    smoothing: Annotated[Smoothing, option("kneser-ney is the interpolated, modified kind.")] = "kneser-ney",
+    smoothing: Annotated[str, option(f"One of {', '.join(SMOOTHERS)}.", "NAME")] = "kneser-ney",
     valid: Valid = (),
     prune: Annotated[tuple[int, ...], option("By order, drop counts up to these. Default: none.", "COUNT ...")] = (),
     tokenizer: Tokens = "word",
@@ -80,7 +80,7 @@ def compare(
     data: Data,
     test: Annotated[Words, option("The text to score.", "PATH ...")],
     order: Annotated[tuple[int, ...], option("One or several.", "N ...")] = (3,),
-    smoothing: Annotated[tuple[Smoothing, ...], option("Default: all.", "NAME ...")] = get_args(Smoothing),
+    smoothing: Annotated[Words, option("Default: all.", "NAME ...")] = tuple(SMOOTHERS),
     valid: Valid = (),
     plot: Annotated[str | None, option("Draw the table in this PNG, SVG or PDF. Default: none.", "FILE")] = None,
     tokenizer: Tokens = "word",

@@ -31,7 +31,7 @@ def command(
     encoding: Encoding = "utf-8",
     text_field: TextField = "text",
     strict: Strict = False,
-    workers: Annotated[int | None, option("Processes. Default: one a core.")] = None,
+    workers: Annotated[int | None, option("Processes. Default: one a core, from 8 MiB of files.")] = None,
     scheduler: Annotated[str | None, option("Run on this Dask cluster. Default: here.", "ADDRESS")] = None,
     quiet: Quiet = False,
     json: Json = False,

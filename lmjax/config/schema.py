@@ -14,18 +14,6 @@ Serving: TypeAlias = Literal["float32", "bfloat16", "int8"]  # of a loaded model
 Level: TypeAlias = Literal["token", "sentence", "document"]
 Pooling: TypeAlias = Literal["mean", "first", "last"]
 Holdout: TypeAlias = Literal["spread", "tail"]
-Smoothing: TypeAlias = Literal[
-    "kneser-ney",
-    "original-kneser-ney",
-    "witten-bell",
-    "katz",
-    "interpolation",
-    "deleted",
-    "good-turing",
-    "add-alpha",
-    "add-one",
-    "mle",
-]
 HeadKind: TypeAlias = Literal["classification", "regression", "choice", "tagging", "spans"]
 Shuffle: TypeAlias = Literal["rows", "blocks"]
 GATED_MLPS = ("swiglu", "geglu")

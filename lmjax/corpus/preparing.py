@@ -13,7 +13,7 @@ import lmjax
 from lmjax.config.settings import as_paths, flag
 from lmjax.corpus import c4, output
 from lmjax.corpus.pipeline import Pipeline
-from lmjax.corpus.stages import EVALUATION_TABLE, Dedup, Rules
+from lmjax.corpus.stages import CHUNK_CHARACTERS, EVALUATION_TABLE, Dedup, Rules
 from lmjax.corpus.workers import start_workers
 from lmjax.data.boundaries import record_kind
 from lmjax.data.holdout import hash_limit
@@ -73,6 +73,11 @@ def _evaluation_table(paths: Sequence[str], how: Reading) -> tuple[Any, list[int
         note = "%d of the --exclude documents or lines have under %d words: too few to match on."
         log.warning(note, too_short, fingerprints.FEWEST_OVERLAP_WORDS)
     return table, lengths
+
+
+def _usual_workers(sizes: Sequence[int | None]) -> int:
+    """Less than a chunk is done before more processes would have started."""
+    return 1 if None not in sizes and sum(filter(None, sizes)) < CHUNK_CHARACTERS else cpu_cores()
 
 
 def _shard(pipeline: Pipeline, tokenizer: str, vocab_size: int | None, valid_share: float | None) -> dict[str, Any]:
@@ -160,7 +165,7 @@ def prepare(
         if space:
             if lengths:
                 space.write(EVALUATION_TABLE, {"hash": table})
-            with start_workers(space, workers or cpu_cores(), scheduler, quiet) as pool:
+            with start_workers(space, workers or _usual_workers(sizes), scheduler, quiet) as pool:
                 pipeline = Pipeline(pool, rules)
                 _sift(pipeline, as_paths(data), sources, sizes)
                 fields = _shard(pipeline, tokenizer, vocab_size, valid_share)

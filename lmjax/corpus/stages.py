@@ -14,6 +14,7 @@ from lmjax.corpus.repeats import repeats_in, write_keys
 from lmjax.corpus.workspace import Workspace
 from lmjax.data.holdout import document_hash
 from lmjax.files import replacing
+from lmjax.ragged import Ragged
 from lmjax.text.formats import read_records, to_document
 from lmjax.text.records import Losses, Reading, Record
 from lmjax.text.shards import marked_tokens, shard_trailer, token_hashes, token_type
@@ -194,12 +195,13 @@ def tokenize(space: Workspace, tables: Sequence[str], number: int, held_out_belo
     hashes = []
     for table in tables:
         documents = space.documents(table)
-        sides = ["valid" if document_hash(text) < held_out_below else "train" for text in documents]
-        counts.update(sides)
-        encoded = list(zip(tokenizer.encode_documents(documents), sides, strict=True))
-        for part, pieces in contents.items():
-            pieces.append(marked_tokens([ids for ids, side in encoded if side == part], tokenizer))
-        hashes.append(token_hashes([ids for ids, side in encoded if side == "train"], tokenizer))
+        is_held_out = np.array([document_hash(text) < held_out_below for text in documents])
+        encoded = Ragged.of(tokenizer.encode_documents(documents))
+        sides = {"train": encoded.only(~is_held_out), "valid": encoded.only(is_held_out)}
+        for part, own in sides.items():
+            counts += Counter({part: len(own)})
+            contents[part].append(marked_tokens(own, tokenizer))
+        hashes.append(token_hashes(sides["train"], tokenizer))
     space.write(f"hashes-{number}", {"hash": np.concatenate(hashes)})
     entries = {}
     for part in counts:

@@ -1,5 +1,6 @@
 """Running tasks here, on all cores or on a Dask cluster. A task that has finished once is not run again."""
 
+import gc
 import itertools
 import logging
 import os
@@ -13,7 +14,7 @@ from typing import Any
 
 from lmjax.corpus.workspace import Workspace
 from lmjax.interface import UserError, from_extra
-from lmjax.pacing import Pace
+from lmjax.pacing import LogTimer
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +23,9 @@ MOST_SUBMITTED = 10_000
 Task = Callable[[], Any]  # its result must fit in JSON
 
 
-def _exit_with(parent: int) -> None:
-    """A worker must not outlive a killed job."""
+def _start_worker(parent: int) -> None:
+    """It must not outlive a killed job."""
+    gc.set_threshold(200_000)  # a chunk's many records hold no cycles
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -50,12 +52,12 @@ class Workers:
     def run(self, doing: str, tasks: Mapping[str, Task]) -> list[Any]:
         results = {name: self.space.result(name) for name in tasks}
         waiting = {name: task for name, task in tasks.items() if results[name] is None}
-        pace = Pace()
+        timer = LogTimer()
         if waiting and not self.quiet:
             log.info("%s: %d of %d tasks to do.", doing, len(waiting), len(tasks))
         for done, (name, result) in enumerate(self._completed(waiting), start=len(tasks) - len(waiting) + 1):
             results[name] = result
-            if pace.is_due() and not self.quiet:
+            if timer.is_due() and not self.quiet:
                 log.info("%s: %d of %d done.", doing, done, len(tasks))
         return list(results.values())
 
@@ -95,7 +97,7 @@ def start_workers(space: Workspace, count: int, scheduler: str | None, quiet: bo
         # Unlike the standard library's, these processes neither fork JAX's threads nor run the user's script again.
         import loky
 
-        executor = loky.ProcessPoolExecutor(count, initializer=_exit_with, initargs=(os.getpid(),))
+        executor = loky.ProcessPoolExecutor(count, initializer=_start_worker, initargs=(os.getpid(),))
         try:
             yield Workers(space, executor, count, quiet)
         finally:

@@ -19,6 +19,7 @@ from xxhash import xxh3_64_intdigest as checksum
 
 from lmjax.files import is_remote, read_record
 from lmjax.interface import Tokens, UserError
+from lmjax.ragged import Ragged
 from lmjax.text import formats, remote
 from lmjax.text.sources import MANIFEST_NAME, Source, is_prepared, public_name, require_path
 from lmjax.text.tokenizer_files import FILE_NAME, parse_tokenizer
@@ -46,19 +47,20 @@ def _page_sums(content: bytes, seed: int) -> bytes:
     )
 
 
-def _open_ended(documents: Sequence[Tokens], tokenizer: Tokenizer) -> Iterator[Tokens]:
-    return (each[:-1] if each[-1] == tokenizer.end_id else each for each in documents)
+def _open_ended(documents: Sequence[Tokens], tokenizer: Tokenizer) -> Ragged:
+    joined = Ragged.of(documents)
+    lasts = joined.starts + joined.lengths - 1
+    is_closed = joined.flat[lasts] == tokenizer.end_id
+    return Ragged(np.delete(joined.flat, lasts[is_closed]).astype("<i4", copy=False), joined.lengths - is_closed)
 
 
 def marked_tokens(documents: Sequence[Tokens], tokenizer: Tokenizer) -> bytes:
-    kind = token_type(tokenizer.vocab_size)
-    mark = np.full(1, -1, np.int32)  # all ones, in either width
-    open_ended = _open_ended(documents, tokenizer)
-    return np.concatenate([mark[:0], *(part for each in open_ended for part in (each, mark))]).astype(kind).tobytes()
+    marked = _open_ended(documents, tokenizer).with_token(-1, at_end=True)  # all ones, in either width
+    return marked.flat.astype(token_type(tokenizer.vocab_size)).tobytes()
 
 
 def token_hashes(documents: Sequence[Tokens], tokenizer: Tokenizer) -> NDArray[np.uint64]:
-    return np.array([checksum(each.astype("<i4").data) for each in _open_ended(documents, tokenizer)], np.uint64)
+    return np.array([checksum(each.data) for each in _open_ended(documents, tokenizer)], np.uint64)
 
 
 def shard_trailer(content: bytes) -> tuple[bytes, str]:

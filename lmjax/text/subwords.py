@@ -4,12 +4,13 @@ import base64
 import io
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from lmjax.interface import Tokens
+from lmjax.ragged import Ragged, parts_of
 from lmjax.text.tokenizers import Tokenizer, characters_by_frequency, require_room
 
 SPACE_MARK = "▁"  # sentencepiece's spelling of a space; the real character has to go as bytes
@@ -18,7 +19,8 @@ TRAINING_CHARACTERS = 10_000_000
 # Pieces hold no newline and no inner space, so cutting there changes no token. Short spans keep training fast
 # and let encoding use all cores.
 SPAN = re.compile(r"[^\n]{1,1000}(?=[ \n]|\Z)|[^\n]{1,1000}")
-CHUNK = re.compile(rf"{SPACE_MARK}|[^{SPACE_MARK}]{{1,4096}}[^{SPACE_MARK}\n]*")
+CHUNK_CHARACTERS = 4096
+CHUNK = re.compile(rf"{SPACE_MARK}|[^{SPACE_MARK}]{{1,{CHUNK_CHARACTERS}}}[^{SPACE_MARK}\n]*")
 
 
 def _training_spans(documents: Sequence[str], vocab_size: int) -> list[str]:
@@ -79,15 +81,19 @@ class SubwordTokenizer(Tokenizer):
         )
         return cls(base64.b64encode(model.getvalue()).decode())
 
-    def _encode_chunks(self, chunks: Iterator[str]) -> Iterator[Tokens]:
-        while group := list(itertools.islice(chunks, 1024)):
-            for chunk, ids in zip(group, self._processor.encode(group), strict=True):
-                yield np.array(self._space_mark_ids if chunk == SPACE_MARK else ids, np.int32)
-
-    def encode_each(self, texts: Sequence[str]) -> list[Tokens]:
-        chunked = [CHUNK.findall(text) for text in texts]
-        encoded = self._encode_chunks(itertools.chain.from_iterable(chunked))
-        return [np.concatenate([np.zeros(0, np.int32), *itertools.islice(encoded, len(each))]) for each in chunked]
+    def encode_each(self, texts: Sequence[str]) -> Ragged:
+        chunked = [
+            [text] if len(text) <= CHUNK_CHARACTERS and SPACE_MARK not in text else CHUNK.findall(text)
+            for text in texts
+        ]
+        parts, lengths = [np.zeros(0, np.int32)], [0]
+        for group in parts_of(list(itertools.chain.from_iterable(chunked)), 1024):
+            pairs = zip(group, self._processor.encode(group), strict=True)
+            encoded = [self._space_mark_ids if chunk == SPACE_MARK else ids for chunk, ids in pairs]
+            parts.append(np.fromiter(itertools.chain.from_iterable(encoded), np.int32))
+            lengths += map(len, encoded)
+        ends = np.cumsum(lengths)[np.cumsum([0, *map(len, chunked)])]
+        return Ragged(np.concatenate(parts), np.diff(ends))
 
     def encode(self, text: str) -> Tokens:
         return self.encode_each([text])[0]

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from lmjax.config.plugins import name_of
 from lmjax.models.footprint import FLOP_CONVENTION
-from lmjax.pacing import Pace
+from lmjax.pacing import LogTimer
 from lmjax.text.showing import visible
 from lmjax.training.corpora import UNKNOWN_TOKENS
 from lmjax.training.job import Job
@@ -33,7 +33,7 @@ class Reporter:
         columns = BarColumn(bar_width=16), TextColumn("{task.description}")
         self._bar = Progress(*columns, console=self._console, auto_refresh=False, transient=True)
         self._task = self._bar.add_task("compiling")
-        self._pace = Pace()
+        self._timer = LogTimer()
 
     def say(self, message: str) -> None:
         self._console.print(visible(message))
@@ -56,7 +56,7 @@ class Reporter:
         if self._is_live:
             self._bar.update(self._task, completed=step, total=steps, description=status, refresh=True)
         is_news = bool(note) and (step == steps or not self._is_brief)
-        if is_news if self._is_live else self._pace.is_due(is_news):
+        if is_news if self._is_live else self._timer.is_due(is_news):
             self.say(f"{status}  {note}".rstrip())
 
 

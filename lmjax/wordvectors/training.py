@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from lmjax.interface import Tokens, UserError
 from lmjax.kernels import prefetch
-from lmjax.pacing import Pace
+from lmjax.pacing import LogTimer
 from lmjax.wordvectors.corpus import LINE_END, Corpus
 
 Table = NDArray[np.float32]
@@ -177,7 +177,7 @@ def train_table(corpus: Corpus, recipe: Recipe, threads: int, quiet: bool) -> Ta
         alias_table(counts**NOISE_POWER),
         np.array([width, recipe.window, recipe.negatives]),
     )
-    tasks, pace = list(_tasks(corpus.parts)), Pace()
+    tasks, timer = list(_tasks(corpus.parts)), LogTimer()
     final = min(FINAL_RATE, recipe.learning_rate)
     pool = ThreadPoolExecutor(threads)
     try:
@@ -189,7 +189,7 @@ def train_table(corpus: Corpus, recipe: Recipe, threads: int, quiet: bool) -> Ta
             seeds = random.integers(2**64, size=len(texts), dtype=np.uint64)
             work = pool.map(lambda text, *own: _train(text, *fixed, recipe.method == "cbow", *own), texts, rates, seeds)
             for done, _ in zip(progress, work, strict=True):
-                if not quiet and pace.is_due():
+                if not quiet and timer.is_due():
                     logging.getLogger(__name__).info("%.0f%% trained", 100 * done)
     finally:
         pool.shutdown(cancel_futures=True)

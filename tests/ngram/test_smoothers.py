@@ -1,6 +1,5 @@
 import math
 from collections import Counter
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -8,12 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lmjax
-from lmjax.config.schema import Smoothing
-from lmjax.ngram import counting, room, trie
+from lmjax.ngram import counting, room, smoothers, trie
 from lmjax.text.demo import demo_text
 from tests.ngram.oracle import Textbook
 
-SMOOTHERS = get_args(Smoothing)
+SMOOTHERS = list(smoothers.SMOOTHERS)
 LINES = st.lists(st.lists(st.sampled_from("aaabbcd"), min_size=1, max_size=8).map(" ".join), min_size=1, max_size=25)
 
 

@@ -16,7 +16,7 @@ from tests.helpers import ROOT, run_lmjax
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?ms)^```(\w+)\n(.*?)^```")
-# These install, or need peers or the hub's data. tests/study runs the experiments.
+# These install, or are scripts: test_scripts.py and tests/study run those that need no peer.
 NOT_RUN = ("make ", "source ", "pip ", "python ")
 SMALL = {"steps": 4, "batch": 8, "eval_every": 4}
 SIZES = {"model.layers": 1, "model.width": 32, "model.heads": 2, "model.context": 32}

@@ -25,3 +25,11 @@ def test_sample_quality_by_hand():
     judge = Judge(["One two three four five six seven, eight."])
     quality = judge.quality(["cut one two three four five six zorp one two eight cut"])
     assert quality == pytest.approx((9 / 10, 8 / 9, 6 / 10))
+
+
+@pytest.mark.slow
+def test_the_ablation_prints_each_change_against_the_last(text_file, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(ablation, "CHANGES", dict(list(ablation.CHANGES.items())[:2]))
+    ablation.main((str(text_file),), tmp_path, steps=3)
+    printed = capsys.readouterr().out
+    assert all(f"| {name}" in printed for name in ablation.CHANGES)
