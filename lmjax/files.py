@@ -26,10 +26,15 @@ def is_remote(path: object) -> bool:
     return "://" in str(path)
 
 
+def expanded(name: str | os.PathLike[str]) -> Path:
+    """With ~ for a home folder. A name such as ~draft, where there is no such user, stays as it is."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
 def as_path(name: str | os.PathLike[str]) -> Path:
     """A local path, or one in Google Cloud Storage, the object store that Orbax writes to."""
     if not is_remote(name):
-        return Path(name).expanduser()
+        return expanded(name)
     if not str(name).startswith("gs://"):
         raise UserError(f"{name}: a run or a tokenizer must be on a file system or under gs://.")
     from etils import epath
@@ -69,23 +74,38 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """A scratch folder that becomes `path` in one step, unless something has been put there meanwhile."""
+    """A scratch folder whose content appears at `path` once it is whole, unless something is put there meanwhile."""
     with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, dir=path.parent) as scratch:
+        # A folder that is there is kept: it may be private, a mount, or where the user's shell is.
+        (home := path if path.is_dir() else path.parent).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, dir=home) as scratch:
             (made := Path(scratch, "folder")).mkdir()
             yield made
-            made.replace(path)  # which fails unless that is missing or empty
+            if home != path:
+                made.rename(path)
+            elif is_taken(path):
+                raise UserError(f"Another process has written to {path}. Choose a new --out.")
+            else:
+                for each in made.iterdir():
+                    each.rename(path / each.name)
+
+
+def is_taken(path: Path) -> bool:
+    """For `new_folder`."""
+    return path.exists() and (not path.is_dir() or any(each.suffix != PARTIAL_SUFFIX for each in path.iterdir()))
 
 
 def require_new(
-    name: str | os.PathLike[str], kind: str, is_of_kind: Callable[[Path], bool], flag: str = "--out"
+    name: str | os.PathLike[str],
+    kind: str = "empty",
+    is_of_kind: Callable[[Path], bool] | None = None,
+    flag: str = "--out",
 ) -> Path:
     """A local file to write. An earlier result may be replaced, but nothing else: a slip could name the input."""
-    path = Path(name).expanduser()
+    path = expanded(name)
     if is_remote(name) or not path.parent.is_dir():
         raise UserError(f"{flag} {name} is in a folder that does not exist here. Make the folder first.")
-    if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or is_of_kind(path))):
+    if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or (is_of_kind and is_of_kind(path)))):
         raise UserError(f"{flag} {name} exists and is not {kind}. Choose a new name.")
     return path
 

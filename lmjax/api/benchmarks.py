@@ -14,7 +14,7 @@ from lmjax.api.model import Model, model_name, require_count
 from lmjax.config.plugins import Plugins
 from lmjax.config.schema import Serving
 from lmjax.config.settings import as_paths, flatten
-from lmjax.files import as_path
+from lmjax.files import as_path, expanded
 from lmjax.interface import UserError
 from lmjax.study.tables import Table
 from lmjax.tasks.catalog import SUITES, TaskNames, as_names, find_tasks, is_suite
@@ -171,7 +171,7 @@ def benchmark(
         asked = flatten({"init": model_name(loaded), "seed": seed, "optimizer": optimizer, "parallel": parallel})
         run = folder / "runs" / (name + f"-seed{seed}" * bool(seed))
         task = dataclasses.replace(task, labels=chosen[name][0].labels)
-        folders = [each for each in splits.data if Path(each).expanduser().is_dir()]
+        folders = [each for each in splits.data if expanded(each).is_dir()]
         return train_on(run, asked, task, folders, (), how, Amounts(batch, epochs), plugin, quiet)
 
     def score(name: str, trial: Trial) -> TaskResult:

@@ -19,7 +19,7 @@ from lmjax.apps.proposals import WORD, Proposer
 from lmjax.config.plugins import Plugins
 from lmjax.config.schema import Serving
 from lmjax.config.settings import as_paths
-from lmjax.files import is_remote, new_folder, write_whole, writing
+from lmjax.files import expanded, is_remote, is_taken, new_folder, write_whole, writing
 from lmjax.interface import UserError
 from lmjax.text.formats import normalize
 from lmjax.text.reading import Paths, read_documents, read_whole
@@ -94,14 +94,14 @@ def _figures(pages: Sequence[Page], truths: Sequence[str]) -> dict[str, float]:
     return figures
 
 
-def _destinations(out: Path, names: Sequence[str]) -> list[Path]:
+def _destinations(out: Path, names: Sequence[str], is_folder: bool) -> list[Path]:
     """Within the folder `out`; none if that is the file for a single page. Nothing is overwritten, so no input is."""
     plain = [Path(name).with_suffix("") if Source(name).compression else Path(name) for name in names]
     shared = Path(os.path.commonpath([each.absolute().parent for each in plain]))
     paths = [each.absolute().relative_to(shared) for each in plain]
-    if len(set(paths)) < len(paths) or (out.exists() and (not out.is_dir() or any(out.iterdir()))):
+    if len(set(paths)) < len(paths) or is_taken(out):
         raise UserError(f"--out {out} must be a new file, or a folder that is new or empty, with a name for each page.")
-    return [] if len(names) == 1 and out.suffix and not out.is_dir() else paths
+    return [] if len(names) == 1 and out.suffix and not (is_folder or out.is_dir()) else paths
 
 
 def _save(out: Path, paths: Sequence[Path], pages: Sequence[Page]) -> None:
@@ -145,8 +145,8 @@ def correct(
     )
     if out and (is_remote(out) or Source(os.fspath(out)).compression):
         raise UserError(f"--out {out} must be local, and is not packed.")
-    root = Path(out).expanduser().resolve() if out else None
-    paths = _destinations(root, list(pages)) if root else []
+    root = expanded(out).resolve() if out else None
+    paths = _destinations(root, list(pages), str(out).endswith("/")) if root else []
     truths = _paired(pages, _pages(references, how), "--references") if references else []
     samples = _pages(ocr, how) if ocr else {}
     true_samples = _paired(samples, _pages(truth, how), "--truth") if ocr else []

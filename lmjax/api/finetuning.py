@@ -14,7 +14,7 @@ from lmjax.api.runs import as_model, run_and_load
 from lmjax.config.plugins import Plugins
 from lmjax.config.schema import HeadKind, ParallelConfig
 from lmjax.config.settings import Settings, as_paths, flatten, group
-from lmjax.files import as_path
+from lmjax.files import as_path, expanded
 from lmjax.interface import UserError
 from lmjax.parallel import hosts
 from lmjax.parallel.devices import prepare_process
@@ -42,7 +42,7 @@ def _examples(
 ) -> tuple[Task, list[Example], list[Example]]:
     """The task with its labels, and its training and validation examples."""
     checking: list[Example] = []
-    if task.name and all(Path(each).expanduser().is_dir() for each in data):
+    if task.name and all(expanded(each).is_dir() for each in data):
         training = (splits := Splits(data, how)).training(task)
         # A task that is trained in English is watched in English.
         own = dataclasses.replace(task, parts={"en": task.parts["en"]}) if "en" in task.parts else task

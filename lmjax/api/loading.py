@@ -9,7 +9,7 @@ from lmjax.api.model import Model
 from lmjax.config.plugins import Plugins
 from lmjax.config.schema import ParallelConfig, Serving
 from lmjax.config.settings import checked, flatten, group
-from lmjax.files import is_remote
+from lmjax.files import expanded, is_remote
 from lmjax.interface import UserError
 from lmjax.text.model_files import ModelFiles
 from lmjax.text.records import NotText
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 
 MIXTURE_MARK = b'"lmjax mixture"'
 KINDS = "Give a run folder, a Hugging Face name or folder, an n-gram model in ARPA or lmjax's own format, or a mixture."
+
+
+def is_mixture(path: Path) -> bool:
+    with path.open("rb") as file:
+        return MIXTURE_MARK in file.read(64)
 
 
 def load_ngram(path: Path, encoding: str = "utf-8") -> "NgramModel":
@@ -65,18 +70,17 @@ def load(
         return model
     name, precision = str(model), checked("precision", precision, Serving)
     placement = ParallelConfig(**group(flatten({"parallel": parallel}), "parallel"))
-    path = Path(name).expanduser()
+    path = expanded(name)
     with Source(name).failures():
         if is_file := not is_remote(name) and path.is_file():
-            with path.open("rb") as file:
-                is_mixture = MIXTURE_MARK in file.read(64)
+            is_mixed = is_mixture(path)
         elif not is_remote(name) and "@" not in name and not path.exists() and not ModelFiles.find(name):
             raise UserError(f"{name} does not exist. {KINDS}")
     if not is_file:
         from lmjax.api.runs import load_network
 
         return load_network(name, plugin, precision, placement)
-    if is_mixture:
+    if is_mixed:
         from lmjax.api.mixtures import MixtureModel
 
         return MixtureModel.open(

@@ -11,12 +11,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lmjax.api.loading import MIXTURE_MARK, load
+from lmjax.api.loading import is_mixture, load
 from lmjax.api.model import Model, require_count
 from lmjax.config.plugins import Plugins
 from lmjax.evaluation.mixing import Cache, MixtureScorer, fit_weights, mixed
 from lmjax.evaluation.perplexity import as_read
-from lmjax.files import is_remote, read_record, write_record
+from lmjax.files import expanded, is_remote, read_record, require_new, write_record
 from lmjax.interface import Stepper, Tokens, UserError
 from lmjax.text.reading import Paths, read_documents
 from lmjax.text.records import Reading
@@ -98,7 +98,7 @@ class MixtureModel(Model):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """A small file that names the members, by paths relative to itself."""
-        file = Path(path).expanduser()
+        file = expanded(path)
         members: list[dict[str, Any]] = []
         _require_writable(file)
         for member, weight in zip(self.members, self.weights, strict=True):
@@ -135,10 +135,7 @@ def _uses(model: Model, location: str) -> bool:
 
 
 def _require_writable(file: Path) -> None:
-    if file.exists():
-        is_mixture = file.is_file() and file.stat().st_size < 2**20 and MIXTURE_MARK in file.read_bytes()[:64]
-        if not is_mixture:
-            raise UserError(f"--out {file} exists and is not a mixture. Choose a new name.")
+    require_new(file, "a mixture", is_mixture)
 
 
 def mix(
@@ -161,7 +158,7 @@ def mix(
     if not models:
         raise UserError("Name at least one model to mix.")
     if out is not None:
-        _require_writable(Path(out).expanduser())
+        _require_writable(expanded(out))
     members = [load(each, plugin=plugin) for each in models]
     members += [CacheModel(size, members[0]) for size in (cache if isinstance(cache, Sequence) else [cache])]
     model = MixtureModel(members, weights if len(weights) else [1.0] * len(members))

@@ -9,7 +9,6 @@ import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
@@ -20,7 +19,7 @@ from lmjax.config.settings import as_paths
 from lmjax.data.boundaries import Boundaries
 from lmjax.evaluation.perplexity import Evaluation, evaluate
 from lmjax.evaluation.sentences import Score, score_sentences
-from lmjax.files import is_remote
+from lmjax.files import expanded, is_remote
 from lmjax.interface import Candidate, Continuation, Generation, Scorer, Stepper, Tokens, UserError
 from lmjax.ragged import parts_of
 from lmjax.text.formats import normalize
@@ -88,7 +87,7 @@ class Model(abc.ABC):
 
     def _call(self, name: str, is_path: bool = True) -> None:
         self.name = name
-        self.location = name if is_remote(name) or not (name and is_path) else str(Path(name).expanduser().resolve())
+        self.location = name if is_remote(name) or not (name and is_path) else str(expanded(name).resolve())
 
     def _failures(self) -> AbstractContextManager[Any]:
         return nullcontext()

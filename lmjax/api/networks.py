@@ -5,7 +5,6 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -20,6 +19,7 @@ from lmjax.data.holdout import split
 from lmjax.decoding.prompts import first_log_probs, read_prompts
 from lmjax.evaluation.encoding import central_spans
 from lmjax.evaluation.packing import Packer
+from lmjax.files import expanded, is_taken
 from lmjax.hub.importing import Published
 from lmjax.interface import Continuation, Stepper, Tokens, UserError, default_stride
 from lmjax.models.footprint import place_for_inference
@@ -61,7 +61,7 @@ class NetworkModel(Model):
         self.boundaries = Boundaries.of(self.tokenizer, run.text_kind if run else "sentences")
         self.spread = Spread.of(*place_for_inference(self.config.model, parallel, local_hardware()).shape)
         self._shards = self.spread.batch_shards
-        self._call(name, is_path=bool(run) or Path(name).expanduser().exists())
+        self._call(name, is_path=bool(run) or expanded(name).exists())
         # Read now, so that a damaged file is found by `load`. At a lower precision, the float32 weights are not kept.
         self._weights = self.params if precision == "float32" else self._compact(self._restored())
 
@@ -221,8 +221,8 @@ class NetworkModel(Model):
     def export(self, out: str | os.PathLike[str]) -> str:
         from lmjax.hub.exporting import choose_family, write_folder
 
-        kind, folder = choose_family(self.config.model, self.tokenizer), Path(out).expanduser().resolve()
-        if "://" in str(out) or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
+        kind, folder = choose_family(self.config.model, self.tokenizer), expanded(out).resolve()
+        if "://" in str(out) or is_taken(folder):
             raise UserError(f"--out {out} must be a local folder that is new or empty.")
         params = hosts.fetch(self.params)
         parts = self.config.model, params, self.tokenizer, self.boundaries, self._origin.task

@@ -16,7 +16,7 @@ from lmjax.api.model import Model, require_count
 from lmjax.data.boundaries import Boundaries
 from lmjax.evaluation.perplexity import Evaluation, Totals, summarize, totals
 from lmjax.evaluation.sentences import Score
-from lmjax.files import require_new
+from lmjax.files import expanded, require_new
 from lmjax.interface import Stepper, Tokens, UserError, suggestion
 from lmjax.ngram import binary
 from lmjax.ngram.binary import Stored
@@ -104,7 +104,7 @@ class NgramModel(Model):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As ARPA if the name ends in `.arpa` or `.lm`, with or without `.gz`; else in lmjax's own format."""
-        _require_writable(file := Path(path).expanduser())
+        _require_writable(file := expanded(path))
         if _is_arpa_name(file):
             from lmjax.ngram.arpa_writing import write_arpa
 
@@ -202,7 +202,7 @@ def train_ngram(
             "--min-count leaves out rare words."
         )
     if out is not None:
-        _require_writable(Path(out).expanduser())
+        _require_writable(expanded(out))
         if _is_arpa_name(Path(out)):
             from lmjax.ngram.arpa_writing import require_expressible
 

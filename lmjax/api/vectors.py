@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from lmjax.api.loading import load
 from lmjax.api.model import Model, require_count
 from lmjax.config.plugins import Plugins
-from lmjax.files import is_remote, require_new
+from lmjax.files import expanded, is_remote, require_new
 from lmjax.interface import UserError, suggestion
 from lmjax.runs.plots import new_figure, plot_path, save_plot
 from lmjax.text.formats import normalize
@@ -40,7 +40,7 @@ class Neighbour:
 
 
 def _vectors_path(name: str | os.PathLike[str]) -> Path:
-    path = Path(name).expanduser()
+    path = expanded(name)
     if Source(str(path)).compression not in (None, "gzip"):
         raise UserError(f"--out {path}: vectors are packed only as .gz.")
     return require_new(name, "word vectors", files.holds_vectors)
@@ -170,7 +170,7 @@ def load_vectors(
     if isinstance(source, Model):
         return _embedding_table(source)
     name = os.fspath(source)
-    path, is_url = Path(name).expanduser(), is_remote(name) and not name.startswith("gs://")
+    path, is_url = expanded(name), is_remote(name) and not name.startswith("gs://")
     if not (is_url or path.is_file() or Source(name).suffix in (".bin", ".txt", ".vec")):
         return _embedding_table(load(name, plugin=plugin))
     try:

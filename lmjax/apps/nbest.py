@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lmjax.files import expanded
 from lmjax.interface import UserError
 from lmjax.text.formats import normalize
 from lmjax.text.reading import read_lines
@@ -101,7 +102,7 @@ def _espnet(root: Path, folders: list[Path], how: Reading) -> Iterator[Utterance
 
 
 def read_lists(path: str, how: Reading) -> list[Utterance]:
-    root = Path(path).expanduser()
+    root = expanded(path)
     folders = (
         sorted(each for each in root.rglob("*best_recog") if re.fullmatch(r"\d+best_recog", each.name))
         if root.is_dir()

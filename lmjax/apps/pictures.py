@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from lmjax.files import expanded
 from lmjax.hub.vision import PublishedVit
 from lmjax.interface import UserError
 from lmjax.pacing import LogTimer
@@ -35,7 +36,7 @@ class Picture(NamedTuple):
 
 def read_coco(file: str, images: str | None, how: Reading) -> list[Picture]:
     """Pictures are looked for in `images`, or as COCO keeps them: `annotations/captions_X.json` goes with `X/`."""
-    path, losses = Path(file).expanduser(), Losses(how.strict)
+    path, losses = expanded(file), Losses(how.strict)
     records = [record for _, record in read_rows(Source(str(path)), how, Shape(is_json=True), Losses())]
     try:
         (record,) = records
@@ -68,7 +69,7 @@ def read_coco(file: str, images: str | None, how: Reading) -> list[Picture]:
         for home in (path.parent, path.absolute().parent.parent)
         for each in (part, f"images/{part}", "images", "")
     ]
-    homes = [Path(images).expanduser()] if images else homes
+    homes = [expanded(images)] if images else homes
     home = next((each for each in homes if any((each / names[key]).is_file() for key in kept[:10])), homes[0])
     if missing := [names[key] for key in kept if not (home / names[key]).is_file()]:
         raise UserError(f"{len(missing)} picture(s) of {file} are not in {home}, such as {missing[0]}. See --images.")
@@ -77,7 +78,7 @@ def read_coco(file: str, images: str | None, how: Reading) -> list[Picture]:
 
 def find_pictures(paths: Sequence[str]) -> list[Path]:
     def under(path: str) -> list[Path]:
-        if not (root := Path(path).expanduser()).is_dir():
+        if not (root := expanded(path)).is_dir():
             return [root]
         found = [Path(each.location) for each in find_sources(path)]
         if others := [each for each in found if each.suffix.lower() not in SUFFIXES]:

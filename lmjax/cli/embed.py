@@ -2,7 +2,6 @@
 
 import io
 import logging
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,11 +23,6 @@ from lmjax.cli.settings import EVERY_DEVICE, Parallel
 from lmjax.config.schema import Level, Pooling, Serving
 from lmjax.files import replacing, require_new
 from lmjax.interface import UserError
-
-
-def _holds_vectors(path: Path) -> bool:
-    with path.open("rb") as file:
-        return bool(re.search(rb"'descr': '<f4'.*'shape': \(\d+, \d+\)", file.readline(256)))
 
 
 def _save(path: Path, vectors: Any) -> None:
@@ -64,7 +58,7 @@ def command(
 
     if out and out.suffix.lower() != ".npy":
         raise UserError(f"--out {out} must end in .npy.")
-    path = require_new(out, "an array of vectors", _holds_vectors) if out else None
+    path = require_new(out) if out else None  # an array has no room for a mark that would show it to be lmjax's
     if level == "document" and file == "-":
         raise UserError("--level document needs a file, a folder or a glob.")
     loaded: Any = lmjax.load(model, plugin=plugin, precision=precision, parallel=vars(parallel))

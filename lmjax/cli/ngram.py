@@ -1,6 +1,5 @@
 """lmjax ngram train | counts | compare | convert"""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
@@ -9,6 +8,7 @@ import lmjax
 from lmjax.cli.options import Data, Encoding, Json, Strict, Switch, TextField, Words, option
 from lmjax.cli.parsing import argument_text, passed_on
 from lmjax.cli.printing import print_fields, print_json, print_table
+from lmjax.files import expanded
 from lmjax.ngram.smoothers import SMOOTHERS
 
 Out = Annotated[str, option("The file to write: ARPA if it ends in .arpa or .arpa.gz.", "FILE")]
@@ -111,7 +111,7 @@ def convert(
     """Convert between ARPA and lmjax's own format, which opens at once."""
     from lmjax.api.loading import load_ngram
 
-    loaded = load_ngram(Path(model).expanduser(), encoding)
+    loaded = load_ngram(expanded(model), encoding)
     loaded.save(out)
     _describe(loaded, json)
 

@@ -17,14 +17,19 @@ def _is_list(annotation: Any) -> bool:
     return get_origin(annotation) is tuple or any(map(_is_list, get_args(annotation)))
 
 
+def _name(argument: str) -> str:
+    return argument.partition("=")[0].replace("_", "-")
+
+
 def _join_repeats(command: Callable[..., Any], arguments: list[str]) -> list[str]:
     """Read `--data a --data b` as `--data a b`; the parser would keep only the last."""
     lists = {flag(name) for name, each in inspect.signature(command).parameters.items() if _is_list(each.annotation)}
     groups: list[list[str]] = [[]]
     current = groups[0]
     for argument in arguments:
-        name, equals, value = argument.partition("=")
-        earlier = next((group for group in groups[1:] if group[0].partition("=")[0] == name in lists), None)
+        _, equals, value = argument.partition("=")
+        same = (group for group in groups[1:] if _name(group[0]) == _name(argument) in lists)
+        earlier = next(same, None)
         if earlier:
             earlier[:1] = earlier[0].split("=", 1)
             current = earlier

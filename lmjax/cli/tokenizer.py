@@ -1,6 +1,5 @@
 """lmjax tokenizer train | encode | decode"""
 
-from pathlib import Path
 from typing import Annotated
 
 import tyro
@@ -9,7 +8,7 @@ import lmjax
 from lmjax.cli.options import Data, Encoding, Json, Strict, TextField, option
 from lmjax.cli.parsing import argument_text
 from lmjax.cli.printing import print_fields, print_json
-from lmjax.interface import UserError
+from lmjax.files import require_new
 from lmjax.text.showing import visible
 
 TokenizerFile = Annotated[str, tyro.conf.Positional, option("A tokenizer file or a run folder.", "TOKENIZER")]
@@ -26,10 +25,7 @@ def train(
     json: Json = False,
 ) -> None:
     """Train a tokenizer, for lmjax train --tokenizer FILE."""
-    if Path(out).exists():
-        raise UserError(f"--out {out} already exists. Remove it, or choose a new name.")
-    if not Path(out).parent.is_dir():
-        raise UserError(f"--out {out} is in a folder that does not exist. Make the folder first.")
+    require_new(out)
     trained = lmjax.train_tokenizer(
         data, tokenizer, vocab_size, encoding=encoding, text_field=text_field, strict=strict
     )

@@ -4,13 +4,14 @@ import dataclasses
 import math
 import numbers
 import os
+import sys
 import tomllib
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args, get_origin
 
 from lmjax.config.presets import PRESETS
 from lmjax.config.schema import Part, TrainConfig
+from lmjax.files import expanded
 from lmjax.interface import UserError, suggestion
 
 Settings: TypeAlias = dict[str, Any]
@@ -58,7 +59,7 @@ def checked(key: str, value: Any, kind: Any = None) -> Any:
         low, high = FIELDS[key].metadata["range"]
         is_number = isinstance(value, numbers.Integral if kind is int else numbers.Real) and not isinstance(value, bool)
         high = MOST_WHOLE if kind is int and high == math.inf and is_number and value > MOST_WHOLE else high
-        if is_number and abs(value) < math.inf and low <= value <= high:
+        if is_number and abs(value) < sys.float_info.max and low <= value <= high:
             return kind(value)
         wanted = "a whole number" if kind is int else "a number"
         wanted += f" of at least {low}" if high == math.inf else f" from {low} to {high}"
@@ -116,9 +117,9 @@ def override(below: Settings, above: Settings) -> Settings:
 
 def read_toml(path: str | os.PathLike[str] | None) -> dict[str, Any]:
     try:
-        if path and Path(path).stat().st_size > MOST_TOML_BYTES:
+        if path and expanded(path).stat().st_size > MOST_TOML_BYTES:
             raise ValueError(f"it is over {MOST_TOML_BYTES >> 10} KiB")
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig")) if path else {}
+        return tomllib.loads(expanded(path).read_text(encoding="utf-8-sig")) if path else {}
     except (OSError, ValueError, RecursionError) as error:
         raise UserError(f"Cannot read the TOML config {path}: {error}.") from error
 

@@ -17,7 +17,7 @@ from lmjax.corpus.stages import CHUNK_CHARACTERS, EVALUATION_TABLE, Dedup, Rules
 from lmjax.corpus.workers import start_workers
 from lmjax.data.boundaries import record_kind
 from lmjax.data.holdout import hash_limit
-from lmjax.files import is_remote, replacing, write_record
+from lmjax.files import expanded, is_remote, replacing, write_record
 from lmjax.interface import UserError
 from lmjax.text import hub
 from lmjax.text.reading import Paths, documents_of, no_text, read_lines, read_passages
@@ -139,7 +139,7 @@ def prepare(
     _require(bool(as_paths(data)), "data", "one path or more", data)
     if language != "any":
         c4.require_language(language)
-    folder, how, tokenizer = Path(out).expanduser().absolute(), Reading(encoding, text_field, strict), str(tokenizer)
+    folder, how, tokenizer = expanded(out).absolute(), Reading(encoding, text_field, strict), str(tokenizer)
     trial = make_tokenizer(tokenizer, ["a"], vocab_size)  # a mistake is heard of now, not after the cleaning
     output.require_free(folder)
 

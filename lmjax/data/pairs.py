@@ -16,7 +16,7 @@ class PairStream(Stream):
     def __init__(self, pairs: Sequence[tuple[Tokens, Tokens]], width: int, start_id: int) -> None:
         self.width, self._start_id = width, start_id
         items = [Translation(source, [target]) for source, target in pairs]
-        self._room = target_width(items, width)
+        self._room = min(width, target_width(items, width))
         sizes = [each.size(width, self._room) for each in items]
         self._rows = [[items[at] for at in row] for row in fill_rows(sizes, width)]
 

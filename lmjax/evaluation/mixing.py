@@ -19,10 +19,8 @@ def fit_weights(log_probs: NDArray[np.float64]) -> NDArray[np.float64]:
     possible = log_probs[:, np.isfinite(log_probs).any(0)]
     probs, weights = np.exp(possible - possible.max(0)), np.full(len(log_probs), 1 / len(log_probs))
     for _ in range(EM_ROUNDS if probs.size else 0):
-        previous, weights = (
-            weights,
-            np.maximum(weights * (probs @ (1 / (weights @ probs))) / probs.shape[1], LEAST_WEIGHT),
-        )
+        previous = weights
+        weights = np.maximum(weights * (probs @ (1 / (weights @ probs))) / probs.shape[1], LEAST_WEIGHT)
         if np.abs(weights - previous).max() < EM_TOLERANCE:
             break
     return weights / weights.sum()

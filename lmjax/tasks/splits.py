@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lmjax.files import expanded
 from lmjax.interface import UserError
 from lmjax.tasks.examples import read_examples
 from lmjax.tasks.task import Example, Task, fill
@@ -47,12 +48,12 @@ class Splits:
 
     def __post_init__(self) -> None:
         for path in self.data:
-            if not Path(path).expanduser().exists():
+            if not expanded(path).exists():
                 raise UserError(f"{path}: no such file or folder. Check the path.")
 
     @property
     def _paths(self) -> list[Path]:
-        return [Path(each).expanduser().resolve() for each in self.data]
+        return [expanded(each).resolve() for each in self.data]
 
     @property
     def are_files(self) -> bool:

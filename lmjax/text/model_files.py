@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from lmjax.files import expanded
 from lmjax.interface import UserError
 
 CONFIG_NAME = "config.json"
@@ -21,7 +22,7 @@ class ModelFiles:
     @classmethod
     def find(cls, name: str) -> Self | None:
         """None for whatever is, or looks meant to be, something else here: a mistyped path is not sent to the hub."""
-        path = Path(name).expanduser()
+        path = expanded(name)
         if (path / CONFIG_NAME).is_file():
             return cls(name, path)
         found = HUB_NAME.fullmatch(name)

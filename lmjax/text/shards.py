@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest as checksum
 
-from lmjax.files import is_remote, read_record
+from lmjax.files import expanded, is_remote, read_record
 from lmjax.interface import Tokens, UserError
 from lmjax.ragged import Ragged
 from lmjax.text import formats, remote
@@ -139,7 +139,7 @@ class Prepared:
             return cls.find("".join(path.rsplit(MANIFEST_NAME, 1)) or ".")
         if not is_remote(path):
             with Source(path).failures():
-                folder = Path(path).expanduser()
+                folder = expanded(path)
                 return cls.open(str(folder)) if path and is_prepared(folder) else None
         if "*" in path or Source(path).compression or Source(path).suffix in (*formats.SUFFIXES, ".txt"):
             return None

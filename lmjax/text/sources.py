@@ -14,7 +14,7 @@ from pathlib import Path, PurePath
 from typing import IO
 from urllib.parse import urlsplit
 
-from lmjax.files import is_remote
+from lmjax.files import expanded, is_remote
 from lmjax.interface import UserError
 from lmjax.text import hub, remote
 
@@ -157,7 +157,7 @@ def find_sources(path: str) -> list[Source]:
             return [Source(path, named=False, shard=index) for index in range(hub.open_dataset(path).num_shards)]
     if is_remote(path):
         return _find_remote(path)
-    local = Path(path).expanduser()
+    local = expanded(path)
     if path and local.exists() and not local.is_dir():
         return [Source(os.fspath(local))]
     pattern = glob.escape(os.fspath(local)) if local.exists() else os.fspath(local)

@@ -43,7 +43,8 @@ class TrainingPairs:
 
     kind: TextKind = "sentences"
 
-    def __init__(self, config: TrainConfig) -> None:
+    def __init__(self, config: TrainConfig, row_length: int | None) -> None:
+        self._row_length = row_length  # by default, that of the longest text
         for key in ("mix", "stream", "shuffle"):
             if getattr(config, key):
                 raise UserError(f"Pairs are held in memory as one corpus. Leave out {flag(key)}.")
@@ -76,7 +77,8 @@ class TrainingPairs:
             if dropped := len(pairs) - len(kept[-1]):
                 note = "%d of %d %s pairs have a side of over %d tokens, and are left out. See --model.context."
                 logging.getLogger(__name__).warning(note, dropped, len(pairs), name, limit)
-        width = min(limit, -(-max(len(side) for pairs in kept for pair in pairs for side in pair) // 8) * 8)
+        longest = max(len(side) for pairs in kept for pair in pairs for side in pair)
+        width = self._row_length or min(limit, -(-longest // 8) * 8)
         marks: Any = marks_of(tokenizer, "t5")
         train, valid = (PairStream(pairs, width, marks.first) for pairs in kept)
         return train, [HeldOut("", 1.0, [target for _, target in kept[1]], _sides(self._valid), valid)], len(train)

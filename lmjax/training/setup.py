@@ -87,7 +87,7 @@ def environment(config: TrainConfig) -> dict[str, str]:
 def _open_text(asked: Settings, existing: Run | None) -> TrainingText | TrainingPairs:
     earlier = {key: existing.settings[key] for key in existing.settings.keys() & DATA_CHOICES} if existing else {}
     reading = TrainConfig(**{key: value for key, value in (earlier | asked).items() if key in TEXT_SETTINGS})
-    return TrainingPairs(reading) if reading.target_field else TrainingText(reading)
+    return TrainingPairs(reading, asked.get("row_length")) if reading.target_field else TrainingText(reading)
 
 
 def _resumed(existing: Run, asked: Settings, digest: str) -> Run:
@@ -137,11 +137,10 @@ def _load_job(out: Path, asked: Settings, plugins: Plugins) -> Job:
     stream, valid, shortest = text.tokenized(tokenizer, boundaries, row)
     if isinstance(stream, PairStream):
         settings = {
+            "row_length": stream.width,
             "model.context": max(128, stream.width),
             "objective": "pairs",
-            **settings,
-            "row_length": stream.width,
-        }
+        } | settings
 
     if not existing:
         settings = recipe.choose(settings, len(stream), tokenizer.vocab_size, machine, shortest, is_pretrained)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from lmjax.data import holdout
 from lmjax.data.batches import TokenStream
 from lmjax.data.boundaries import Boundaries, text_kind
+from lmjax.data.pairs import PairStream
 from lmjax.text.reading import read_documents
 
 
@@ -72,3 +73,13 @@ def test_batches_cover_each_epoch_and_restart_at_documents(lengths, context, row
 
 def test_each_record_ends_in_one_stop_token():
     assert TokenStream([np.int32([5, 6]), np.int32([7, 0])], Boundaries(0, 0, 0)).tokens.tolist() == [5, 6, 0, 7, 0]
+
+
+@pytest.mark.parametrize(("source", "target"), [(2, 40), (40, 2), (9, 9)])
+def test_an_epoch_of_pairs_has_each_once_in_rows_no_wider_than_asked(source, target):
+    pairs = [(np.full(1 + n % source, n, np.int32), np.full(1 + n % target, n, np.int32)) for n in range(1, 60)]
+    stream = PairStream(pairs, 40, 0)
+    batch = stream.batch(3, 0, stream.rows_per_epoch(40), 40)
+    assert batch.targets.shape[1] <= 40 == batch.extra["source"].shape[1]
+    for found, side in ((batch.extra["source"], 0), (batch.targets, 1)):
+        assert np.bincount(found.ravel())[1:].tolist() == [len(pair[side]) for pair in pairs]

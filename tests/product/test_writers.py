@@ -22,7 +22,7 @@ WRITERS = [
     "mix my.lm theirs.arpa.gz --weights 1 1 --out kept",
     "tokenizer train --data my.txt --tokenizer bpe --out new",
     "rescore my.lm --data test.jsonl --out kept",
-    "embed openai-community/gpt2 sentences.txt --out kept.npy",
+    "embed openai-community/gpt2 sentences.txt --out new.npy",
     "export openai-community/gpt2 --out new",
     "correct my.lm --data sentences.txt --out new.txt",
     "correct my.lm --data page.txt sentences.txt --out new",
@@ -107,6 +107,14 @@ def test_a_file_that_lmjax_did_not_write_is_never_replaced(name, inside):
     }
     before = snapshot(".")
     assert "exists and is not" in run_lmjax(*commands[name].split(), status=2)[1] and snapshot(".") == before
+
+
+def test_an_empty_folder_is_filled_and_not_replaced(inside):
+    (folder := Path("~private.v1")).mkdir(0o700)
+    before = folder.stat()
+    run_lmjax("correct", "my.lm", "--data", "page.txt", "--out", folder)
+    assert (folder.stat().st_ino, folder.stat().st_mode) == (before.st_ino, before.st_mode)
+    assert [each.name for each in folder.iterdir()] == ["page.txt"]
 
 
 def test_two_writers_of_one_file_leave_one_of_theirs_whole(tmp_path):

@@ -147,6 +147,19 @@ def test_t5_learns_pairs_and_rescoring_agrees_with_decoding(tmp_path, caplog):
         model.generate(["a", "a" * 40])
 
 
+@pytest.mark.parametrize("row_length", [None, 30])
+def test_packed_pairs_resume_and_are_scored_as_if_alone(tmp_path, row_length):
+    random = np.random.default_rng(0)
+    lines = {f"{'a' * random.integers(1, 15)}{number}\t{'b' * random.integers(1, 9)}" for number in range(60)}
+    (file := tmp_path / "pairs.tsv").write_text("\n".join(sorted(lines)))
+    fields = {"text_field": "1", "target_field": "2"}
+    asked = {"preset": "t5-tiny", "tokenizer": "byte", "model": SIZES, "steps": 3, "batch": 4, "row_length": row_length}
+    for _ in range(2):  # the second must be taken for the same run
+        model = lmjax.train(file, tmp_path / "run", valid=file, quiet=True, **asked, **fields)
+    assert model.run.data["train_tokens"] < 0.7 * len(lines) * model.config.row_tokens
+    assert model.checkpoint.valid_loss == pytest.approx(model.eval(file, **fields).loss, abs=1e-4)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", ["bert-tiny", "t5-tiny"])
 @on_devices(4)
