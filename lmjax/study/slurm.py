@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lmjax.files import writing
+from lmjax.files import expanded, writing
 from lmjax.interface import UserError, from_extra
 from lmjax.study.launching import in_this_python, place_in_job, require_program
 
@@ -120,7 +120,7 @@ class Slurm:
     def describe(self, command: Sequence[str]) -> str:
         # submitit has no public way to show its script, or to make an executor where there is no srun.
         script = _submitit().slurm.slurm._make_sbatch_string
-        folder = self.logs.expanduser().absolute()
+        folder = expanded(self.logs).absolute()
         runner = f"{shlex.quote(sys.executable)} -u -m submitit.core._submit {shlex.quote(str(folder))}"
         task = f"cd {shlex.quote(str(Path.cwd()))} && {shlex.join(in_this_python(command))}"
         comment = "".join(f"#   {line}\n" for line in task.splitlines())

@@ -7,6 +7,7 @@ import pytest
 
 import lmjax
 from lmjax.cli.main import COMMANDS, dispatch
+from lmjax.cli.parsing import parse
 from tests.helpers import LMJAX, TINY_FLAGS, run_lmjax
 
 ASCII_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
@@ -85,7 +86,7 @@ def test_a_saved_tokenizer_encodes_decodes_and_trains_a_model(text_file, tmp_pat
     assert lines("tokenizer", "decode", file, *encoded["ids"]) == [{"text": "the kůň"}]
     lines("train", "--data", text_file, "--out", tmp_path / "run", "--tokenizer", file, "--steps=2", *TINY_FLAGS)
     assert lines("tokenizer", "encode", tmp_path / "run", "the kůň") == [encoded]
-    with pytest.raises(lmjax.UserError, match="already exists"):
+    with pytest.raises(lmjax.UserError, match="exists and is not empty"):
         lines("tokenizer", "train", "--data", text_file, "--out", file)
 
 
@@ -137,3 +138,11 @@ def test_mistakes_exit_with_status_2(arguments, message, tmp_path):
 def test_bad_decoding_options_name_a_flag(model, options):
     with pytest.raises(lmjax.UserError, match=r"^--"):
         model.generate(**options)
+
+
+def test_a_list_flag_may_be_repeated_in_either_spelling():
+    def command(true_pages: tuple[str, ...] = (), order: tuple[int, ...] | None = None, seed: int = 0):
+        return true_pages, order, seed
+
+    flags = "--true-pages a --order=1 --seed 1 --true_pages b c --order 2 --seed 2"
+    assert parse(command, "any", flags.split()) == (("a", "b", "c"), (1, 2), 2)
