@@ -43,6 +43,7 @@ def test_vit_equals_a_float64_oracle(vit):
     )
 
 
+@pytest.mark.slow
 def test_a_captioner_learns_to_look(vit, model, tmp_path):
     training, held_out = coco(tmp_path, "train", 30), coco(tmp_path, "val", 6)
     options = {"encoder": vit, "decoder": model, "steps": 300, "optimizer": {"learning_rate": 0.01}, "quiet": True}

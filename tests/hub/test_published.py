@@ -34,6 +34,7 @@ def exported(text_file, tmp_path_factory):
         ("t5-tiny", {"mlp": "geglu", "head_size": 8, "encoder_layers": 1, "tied_head": False}, "t5"),
     ],
 )
+@pytest.mark.slow
 def test_an_export_read_back_is_the_same_model(text_file, tmp_path, preset, changes, kind):
     model = lmjax.train(text_file, tmp_path / "run", preset=preset, model=SIZES | changes, **SMALL)
     assert model.export(tmp_path / "export") == kind

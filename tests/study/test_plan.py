@@ -76,6 +76,7 @@ def test_a_profiler_trace_on_request(text_file, tmp_path):
 
 
 @pytest.mark.parametrize("script", ["gpt2_one_gpu", "gpt2_xl_node", "gpt3_pod"])
+@pytest.mark.slow
 def test_the_large_experiments_plan_and_run_at_a_small_size(script, text_file, tmp_path):
     command = [sys.executable, ROOT / "experiments" / f"{script}.py"]
     assert ": fits" in subprocess.check_output([*command, "--plan"], text=True)

@@ -60,6 +60,7 @@ def broken(config, x):
     raise ZeroDivisionError("my mistake")
 
 
+@pytest.mark.slow
 def test_failed_and_diverged_runs_show_as_such_and_the_rest_go_on(text_file, tmp_path):
     variants = {
         "broken": {"model.mlp": broken},

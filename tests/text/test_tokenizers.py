@@ -30,6 +30,7 @@ def test_any_text_round_trips_and_spells_no_special_token(tokenizer, text):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("spaces", [" ", ""])
+@pytest.mark.slow
 def test_one_line_of_a_megabyte_is_learned_from(kind, spaces):
     words = np.random.default_rng(0).choice(demo_text().split(), 200_000)
     line = spaces.join(words)[:1_000_000]

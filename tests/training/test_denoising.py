@@ -123,6 +123,7 @@ def test_an_exported_mask_takes_the_space_before_it(bert, tmp_path):
     assert theirs.encode(text).ids == own[:, 0].tolist()
 
 
+@pytest.mark.slow
 def test_t5_learns_pairs_and_rescoring_agrees_with_decoding(tmp_path, caplog):
     random = np.random.default_rng(0)
     words = ["".join(random.choice(list("abcd"), random.integers(2, 6))) for _ in range(1500)]
@@ -148,6 +149,7 @@ def test_t5_learns_pairs_and_rescoring_agrees_with_decoding(tmp_path, caplog):
 
 
 @pytest.mark.parametrize("row_length", [None, 30])
+@pytest.mark.slow
 def test_packed_pairs_resume_and_are_scored_as_if_alone(tmp_path, row_length):
     random = np.random.default_rng(0)
     lines = {f"{'a' * random.integers(1, 15)}{number}\t{'b' * random.integers(1, 9)}" for number in range(60)}

@@ -83,6 +83,7 @@ def test_a_run_imports_only_what_its_user_names(text_file, tmp_path):
     assert len(json.loads(out)["candidates"]) == 10
 
 
+@pytest.mark.slow
 def test_the_custom_attention_experiment_trains_resumes_and_samples(text_file, tmp_path):
     script, out = ROOT / "experiments" / "custom_attention.py", tmp_path / "run"
     command = [sys.executable, script, "--data", text_file, "--out", out, "--steps", "70"]

@@ -119,6 +119,7 @@ def test_init_starts_from_another_run(model, text_file, tmp_path):
 
 
 @pytest.mark.parametrize("tokenizer", ["byte", "word", "bpe", "unigram"])
+@pytest.mark.slow
 def test_records_teach_the_model_where_to_stop(tmp_path, tokenizer):
     records = (json.dumps({"text": f"the {a} has {b} legs"}) for a in ("cat", "dog", "kůň") for b in range(60))
     (tmp_path / "r.jsonl").write_text("\n".join(records))
