@@ -22,7 +22,7 @@ CPU_COMPILER_OPTIONS = {
     # Runs each operation right after those it reads from, while their results are still in cache.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
-COMPILE_CACHE_BYTES = 2**31
+COMPILE_CACHE_BYTES = 2**28  # JAX reads every entry's age at each write, so a larger cache slows each compile
 
 
 def on_cpu() -> bool:
