@@ -16,6 +16,8 @@ from lmjax.runs.metrics import read_metrics
 
 ROOT = Path(__file__).parent.parent
 LMJAX = [sys.executable, "-m", "lmjax"]
+# For commands that only have to run, at a size where compiling takes most of the time.
+QUICK_COMPILES = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 TINY_MODEL = {"layers": 1, "width": 32, "heads": 2, "context": 32, "dropout": 0.1}
 TINY = {"batch": 8, "model": TINY_MODEL, "optimizer": {"weight_decay": 0.1}, "quiet": True}
 TINY_FLAGS = [

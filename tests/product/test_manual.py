@@ -12,7 +12,7 @@ import lmjax
 from lmjax.api import runs, studies
 from lmjax.cli.main import dispatch
 from lmjax.config import settings
-from tests.helpers import ROOT, run_lmjax
+from tests.helpers import QUICK_COMPILES, ROOT, run_lmjax
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?ms)^```(\w+)\n(.*?)^```")
@@ -46,7 +46,7 @@ def run_command(line, monkeypatch):
     if "--parallel.fsdp" in arguments or arguments[:2] == ["launch", "local"]:  # they need processes of their own
         flags = [f"--{key.replace('_', '-')}={value}" for key, value in (SMALL | SIZES).items()]
         flags += ["--tokenizer=char", "--vocab-size=300", "--out", f"runs/{len(line)}"]
-        run_lmjax(*arguments, *flags, env={"JAX_NUM_CPU_DEVICES": "8"} if command == "train" else {})
+        run_lmjax(*arguments, *flags, env=QUICK_COMPILES | ({"JAX_NUM_CPU_DEVICES": "8"} if command == "train" else {}))
     elif command == "launch":  # which ends the process
         run_lmjax(*arguments)
     else:

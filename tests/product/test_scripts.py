@@ -1,6 +1,7 @@
 """The scripts that the manual names run at a small size, on tiny stand-ins for the published models."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.helpers import QUICK_COMPILES, ROOT
 from tests.product.conftest import LINES
 
 SCRIPTS = {
@@ -23,7 +24,7 @@ SCRIPTS = {
 
 
 def printed(*arguments):
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=os.environ | QUICK_COMPILES)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
 
